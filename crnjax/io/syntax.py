@@ -1,0 +1,207 @@
+"""The grammar of the text format, from text to statements. It gives names no meaning."""
+
+import math
+from collections import Counter
+from functools import cache
+from typing import Any, NamedTuple
+
+import lark
+from lark import Token
+
+from ..errors import InputError
+from ..network import Expression, Number, Operation, Symbol
+from ..network.network import MAX_STOICHIOMETRY, NAME_PATTERN
+
+# The lexer knows which tokens can come next, so `2e5` is two of e5 in a reaction, and a
+# number in a rate.
+_GRAMMAR = rf"""
+start: [statement] (_END [statement])*
+?statement: side ARROW side [rates]  -> reaction
+          | NAME "=" sum             -> assignment
+          | NAME DECLARATION sum     -> declaration
+
+side: | COUNT | term ("+" term)*
+term: NAME | COUNT NAME
+rates: "[" rate ("," rate)* "]"
+rate: sum | NAME "=" sum
+
+sum: product ((PLUS | MINUS) product)*
+product: signed ((STAR | SLASH) signed)*
+?signed: power | MINUS signed -> negation | PLUS signed -> positive
+?power: atom | atom POWER signed
+?atom: NUMBER -> number
+     | NAME -> symbol
+     | NAME "(" sum ("," sum)* ")" -> call
+     | "(" sum ")"
+
+NAME: /{NAME_PATTERN}/
+COUNT: /[0-9]+(\.[0-9]+)?/
+NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
+ARROW.2: "<=>" | "<->" | "->" | "→" | "⇌" | "↔"
+DECLARATION: /@\w*/
+POWER.2: "^" | "**"
+PLUS: "+"
+MINUS: "-"
+STAR: "*"
+SLASH: "/"
+_END: /[\n;]/
+%ignore /[^\S\n]+/
+%ignore /#[^\n]*/
+"""
+
+_EXPECTED = {
+    "NAME": "a name",
+    "NUMBER": "a number",
+    "ARROW": "an arrow (-> or <=>)",
+    "EQUAL": "'='",
+    "LSQB": "a rate in [ ]",
+    "RSQB": "']'",
+    "RPAR": "')'",
+    "PLUS": "'+'",
+    "STAR": "an operator",
+    "_END": "the end of the line",
+}
+
+
+class Mistake(Exception):
+    """Something wrong at a position in the text."""
+
+    def __init__(self, cause: str, place: Token | int):
+        self.cause = cause
+        self.position = place if isinstance(place, int) else place.start_pos or 0
+
+
+class Rate(NamedTuple):
+    label: Token | None
+    expression: Expression
+
+
+class ReactionStatement(NamedTuple):
+    reactants: dict[Token, int]
+    arrow: Token
+    products: dict[Token, int]
+    rates: list[Rate] | None
+
+    @property
+    def reversible(self) -> bool:
+        return self.arrow not in ("->", "→")
+
+
+class ValueStatement(NamedTuple):
+    """`name = value`, or `name @keyword value`."""
+
+    name: Token
+    keyword: Token | None
+    value: Expression
+
+
+def read_statements(text: str) -> list[ReactionStatement | ValueStatement]:
+    """Every name in the result is a token, which knows its position."""
+    try:
+        return _parser().parse(text + "\n")  # pyright: ignore[reportReturnType]
+    except lark.UnexpectedCharacters as error:
+        raise Mistake(
+            f"syntax error: unexpected {error.char!r}", error.pos_in_stream or 0
+        ) from None
+    except lark.UnexpectedToken as error:
+        found = "end of line" if error.token == "\n" else repr(str(error.token)[:40])
+        accepted = error.interactive_parser.choices()
+        expected = [words for kind, words in _EXPECTED.items() if kind in accepted]
+        cause = f"syntax error: unexpected {found}; expected {' or '.join(expected)}"
+        raise Mistake(cause, error.token) from None
+
+
+@cache
+def _parser() -> lark.Lark:
+    return lark.Lark(_GRAMMAR, parser="lalr", transformer=_Builder())
+
+
+def _operation(operator: str, operands: Any, place: Token) -> Operation:
+    try:
+        return Operation(operator, tuple(operands))
+    except InputError as error:
+        raise Mistake(str(error), place) from None
+
+
+def _chain(operator: str, operands: list[Expression], place: Token) -> Expression:
+    first, *others = operands
+    if others and isinstance(first, Operation) and first.operator == operator:
+        operands = [*first.operands, *others]
+    return _operation(operator, operands, place) if others else first
+
+
+@lark.v_args(inline=True)
+class _Builder(lark.Transformer):
+    def start(self, *statements: Any) -> list:
+        return [statement for statement in statements if statement is not None]
+
+    def reaction(self, *parts: Any) -> ReactionStatement:
+        return ReactionStatement(*parts)
+
+    def assignment(self, name: Token, value: Expression) -> ValueStatement:
+        return ValueStatement(name, None, value)
+
+    def declaration(self, *parts: Any) -> ValueStatement:
+        return ValueStatement(*parts)
+
+    def side(self, *terms: Any) -> dict[Token, int]:
+        if terms and isinstance(terms[0], Token):
+            if terms[0] != "0":
+                raise Mistake(f"a species must follow the count {terms[0]:.20}", terms[0])
+            return {}
+        counts = Counter()
+        for name, count in terms:
+            counts[name] += count
+            if counts[name] > MAX_STOICHIOMETRY:
+                raise Mistake(f"the stoichiometry of {name} exceeds {MAX_STOICHIOMETRY:,}", name)
+        return counts
+
+    def term(self, *tokens: Token) -> tuple[Token, int]:
+        count = min(float(tokens[0]), MAX_STOICHIOMETRY + 1) if len(tokens) == 2 else 1
+        if count < 1 or count % 1:
+            raise Mistake("a stoichiometry must be a whole number, 1 or more", tokens[0])
+        return tokens[-1], int(count)
+
+    def rates(self, *rates: Rate) -> list[Rate]:
+        return list(rates)
+
+    def rate(self, *parts: Any) -> Rate:
+        return Rate(parts[0] if len(parts) == 2 else None, parts[-1])
+
+    def sum(self, first: Expression, *rest: Any) -> Expression:
+        terms = [
+            term if sign == "+" else _operation("-", [term], sign)
+            for sign, term in zip(rest[::2], rest[1::2], strict=True)
+        ]
+        return _chain("+", [first, *terms], rest[0]) if rest else first
+
+    def product(self, first: Expression, *rest: Any) -> Expression:
+        factors = [first]
+        for operator, operand in zip(rest[::2], rest[1::2], strict=True):
+            if operator == "*":
+                factors.append(operand)
+            else:
+                factors = [_operation("/", [_chain("*", factors, operator), operand], operator)]
+        return _chain("*", factors, rest[0]) if rest else first
+
+    def negation(self, sign: Token, operand: Expression) -> Expression:
+        if isinstance(operand, Number):
+            return Number(0.0 - operand.value)
+        return _operation("-", [operand], sign)
+
+    def positive(self, sign: Token, operand: Expression) -> Expression:
+        return operand
+
+    def power(self, base: Expression, operator: Token, exponent: Expression) -> Expression:
+        return _operation("^", [base, exponent], operator)
+
+    def number(self, token: Token) -> Number:
+        if math.isinf(float(token)):
+            raise Mistake("the number is too large", token)
+        return Number(float(token))
+
+    def symbol(self, name: Token) -> Symbol:
+        return Symbol(name)
+
+    def call(self, name: Token, *arguments: Expression) -> Expression:
+        return _operation(str(name), arguments, name)

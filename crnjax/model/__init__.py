@@ -1,0 +1,5 @@
+"""A network with its numbers, as an Equinox module and a diffrax vector field."""
+
+from .model import Model
+
+__all__ = ["Model"]

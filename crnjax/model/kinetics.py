@@ -1,0 +1,146 @@
+"""A network compiled to JAX functions of its parameter values and its state.
+
+Every function here takes `values` of shape (parameters, *lanes) and `y` of shape
+(species, *lanes), so that a batch of runs can lie along the last axis, where it vectorises.
+"""
+
+import operator
+from functools import cached_property, lru_cache, reduce
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+from scipy import sparse
+
+from ..network import Network, Reaction, Symbol
+from ..structure.stoichiometry import (
+    StoichiometricSubspace,
+    stoichiometric_matrix,
+    stoichiometric_subspace,
+)
+from .rate_laws import Scope, evaluate
+from .sparse import SparseMatrix, stack, take
+
+# Past this many terms, writing the field out costs more to compile than it saves.
+MAX_WRITTEN_TERMS = 200
+
+Values = Float[Array, "parameters *lanes"]
+State = Float[Array, "species *lanes"]
+
+
+@lru_cache(maxsize=64)
+def kinetics(network: Network) -> "Kinetics":
+    return Kinetics(network)
+
+
+class Kinetics:
+    """The fluxes and the vector field of one network. Get it from `kinetics`, which caches."""
+
+    def __init__(self, network: Network):
+        self.network = network
+        self._stoichiometry = stoichiometric_matrix(network)
+        self._net, self._spread = self._channels()
+        factors = sum(len(reaction.reactants) for reaction in network.reactions)
+        self.terms = len(network.species) + factors + self._stoichiometry.nnz
+        self.written_out = self.terms <= MAX_WRITTEN_TERMS
+
+    def _channels(self) -> tuple[SparseMatrix, SparseMatrix]:
+        """Factor the stoichiometry, so that opposite reactions cancel before they are summed.
+
+        The rounding error of a fast equilibrium then points along that equilibrium's own
+        direction, where it dies out, and does not swamp the slow reactions.
+        """
+        channel_of, first_reaction, entries = {}, [], []
+        for index, change in enumerate(self.network.changes):
+            opposite = tuple((species, -amount) for species, amount in change)
+            if change not in channel_of:
+                channel_of[opposite] = (len(first_reaction), -1)
+                channel_of[change] = (len(first_reaction), 1)
+                first_reaction.append(index)
+            entries.append((*channel_of[change], index))
+        channels, signs, reactions = np.array(entries, dtype=int).reshape(-1, 3).T
+        net = sparse.coo_array((signs, (channels, reactions)), (len(first_reaction), len(entries)))
+        return SparseMatrix(net), SparseMatrix(self._stoichiometry[:, first_reaction])
+
+    @cached_property
+    def subspace(self) -> StoichiometricSubspace:
+        return stoichiometric_subspace(self.network)
+
+    def field(self, values: Values, t: ArrayLike, y: State) -> State:
+        """dy/dt."""
+        if not self.written_out:
+            return self._spread @ (self._net @ self.fluxes(values, t, y))
+        zero = jnp.zeros((), y.dtype)
+        fluxes = self._written_fluxes(self.network.reactions, values, t, y)
+        return stack(self._spread.rows(self._net.rows(fluxes, zero), zero), y.shape[1:])
+
+    def turnover(self, values: Values, t: ArrayLike, y: State) -> State:
+        """Production plus consumption: the size against which dy/dt is small or not."""
+        return SparseMatrix(abs(self._stoichiometry)) @ jnp.abs(self.fluxes(values, t, y))
+
+    def fluxes(self, values: Values, t: ArrayLike, y: State) -> Float[Array, "reactions *lanes"]:
+        """The rate of every reaction."""
+        tables, lanes = self._tables, y.shape[1:]
+        powers = [take(y, species) ** order for order, species in tables.powers.items()]
+        factors = jnp.concatenate([jnp.ones((1, *lanes), y.dtype), y, *powers])
+        fluxes = take(values, tables.constants)
+        for column in tables.factors.T:
+            fluxes = fluxes * take(factors, column)
+        fluxes = jnp.broadcast_to(fluxes, (len(fluxes), *lanes))
+        if not tables.others:
+            return fluxes
+        others = stack(self._written_fluxes(tables.others, values, t, y), lanes)
+        return take(jnp.concatenate([fluxes, others]), tables.order)
+
+    def _written_fluxes(
+        self, reactions: tuple[Reaction, ...], values: Values, t: ArrayLike, y: State
+    ) -> list[Array]:
+        species, parameters = self.network.species_index, self.network.parameter_index
+
+        # The reverse derivative of unstacking is one stack; that of indexing pads every row.
+        state, numbers = (jnp.unstack(x) if self.written_out and len(x) else x for x in (y, values))
+
+        def lookup(name: str) -> Array:
+            return state[species[name]] if name in species else numbers[parameters[name]]
+
+        scope = Scope(lookup, species.__contains__, jnp.asarray(t, y.dtype))
+
+        def flux(reaction: Reaction) -> Array:
+            orders = reaction.reactants if reaction.mass_action else ()
+            powers = (lookup(name) if n == 1 else lookup(name) ** n for name, n in orders)
+            return reduce(operator.mul, powers, evaluate(reaction.rate, scope))
+
+        return [flux(reaction) for reaction in reactions]
+
+    @cached_property
+    def _tables(self) -> "_FluxTables":
+        return _FluxTables(self.network)
+
+
+class _FluxTables:
+    """Index tables for the reactions whose flux is one parameter times a monomial."""
+
+    def __init__(self, network: Network):
+        constants, monomials, others, is_other = [], [], [], []
+        for reaction in network.reactions:
+            if reaction.mass_action and isinstance(reaction.rate, Symbol):
+                constants.append(network.parameter_index[reaction.rate.name])
+                monomials.append([(n, network.species_index[s]) for s, n in reaction.reactants])
+            else:
+                others.append(reaction)
+            is_other.append(bool(others) and others[-1] is reaction)
+        self.constants = np.array(constants, dtype=np.int32)
+        self.others = tuple(others)
+        self.order = np.argsort(np.argsort(is_other, kind="stable"))
+
+        # The rows of the factors are: a 1 for padding, the species, and their higher powers.
+        higher = sorted({pair for monomial in monomials for pair in monomial if pair[0] > 1})
+        first_powers = [(1, species) for species in range(len(network.species))]
+        row_of = {pair: row for row, pair in enumerate(first_powers + higher, start=1)}
+        self.powers = {
+            order: np.array([species for n, species in higher if n == order])
+            for order in sorted({n for n, _ in higher})
+        }
+        self.factors = np.zeros((len(monomials), max(map(len, monomials), default=0)), np.int32)
+        for row, monomial in zip(self.factors, monomials, strict=True):
+            row[: len(monomial)] = [row_of[pair] for pair in monomial]

@@ -1,0 +1,110 @@
+"""The model: a network and its numbers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float
+
+from ..errors import InputError, UnknownNameError
+from ..network import Network
+from ..network.notation import format_model
+from .arrays import as_array, checked, is_traced, resolve_dtype
+from .kinetics import kinetics
+
+
+class Model(eqx.Module):
+    """A reaction network with parameter values and initial values.
+
+    The network is static and the numbers are two array leaves, so changing a number never
+    recompiles. `crnjax.parse` and `crnjax.load` are the usual ways to get one. Calling it gives
+    dy/dt, so `diffrax.ODETerm(model)` works with any diffrax solver.
+
+    Args:
+        network: the species, parameters and reactions.
+        values: the parameters' values, in the order of `network.parameters`.
+        y0: the initial values, in the order of `network.species`.
+        dtype: `jnp.float32` to choose single precision.
+    """
+
+    network: Network = eqx.field(static=True)
+    values: Float[Array, " parameters"]
+    y0: Float[Array, " species"]
+
+    def __init__(self, network: Network, values: Any, y0: Any, *, dtype: DTypeLike | None = None):
+        dtype = resolve_dtype(dtype)
+        self.network = network
+        self.values = as_array("values", values, (len(network.parameters),), dtype)
+        self.y0 = as_array("y0", y0, (len(network.species),), dtype)
+
+    @property
+    def species(self) -> tuple[str, ...]:
+        """The names of all species, constant ones too, in the order of the state."""
+        return self.network.species
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return self.network.parameters
+
+    def __call__(
+        self, t: ArrayLike, y: Float[Array, " species"], args: Any = None
+    ) -> Float[Array, " species"]:
+        y = jnp.asarray(y)
+        if y.shape != self.y0.shape:
+            raise InputError(f"the state must have shape {self.y0.shape}, got {y.shape}")
+        return kinetics(self.network).field(self.values, t, y.astype(self.y0.dtype))
+
+    def __getitem__(self, name: str) -> Array:
+        """The value of a parameter, or the initial value of a species."""
+        return self.read(name, self.y0)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.network.species_index or name in self.network.parameter_index
+
+    def read(self, name: str, y: Float[Array, "*batch species"]) -> Array:
+        """The value of a species in the states `y`, or that of a parameter."""
+        self._require_name(name)
+        if name in self.network.species_index:
+            return y[..., self.network.species_index[name]]
+        return self.values[..., self.network.parameter_index[name]]
+
+    def replace(self, changes: Mapping[str, Any] | None = None, *, y0: Any = None) -> "Model":
+        """A copy with other numbers, which may be traced.
+
+        Args:
+            changes: new values by name. A species' name sets its initial value.
+            y0: all initial values at once; `changes` are applied after it.
+        """
+        dtype, changes = self.y0.dtype, changes or {}
+        for name in changes:
+            self._require_name(name)
+        changes = {name: checked(name, value, (), dtype) for name, value in changes.items()}
+        y0 = self.y0 if y0 is None else checked("y0", y0, (len(self.species),), dtype)
+        values = _assign(self.values, self.network.parameter_index, changes)
+        y0 = _assign(y0, self.network.species_index, changes)
+        return jax.tree.unflatten(jax.tree.structure(self), (values, y0))
+
+    def _require_name(self, name: str) -> None:
+        if name not in self:
+            raise UnknownNameError(name, self.species + self.parameters)
+
+    def __str__(self) -> str:
+        """The model in the text format."""
+        if is_traced(self) or self.y0.ndim != 1:
+            return repr(self)
+        return format_model(self.network, self.values.tolist(), self.y0.tolist())
+
+
+def _assign(array: Any, index: Mapping[str, int], changes: Mapping[str, Any]) -> Array:
+    places = np.array([index[name] for name in changes if name in index], dtype=int)
+    new = [value for name, value in changes.items() if name in index]
+    if is_traced((array, new)):
+        return jnp.asarray(array).at[places].set(jnp.stack(new)) if new else array
+    array = np.array(array)  # NumPy spares a compilation for each new set of names
+    array[places] = new
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(array)

@@ -1,0 +1,85 @@
+"""Rate expressions evaluated in JAX, with finite values and derivatives at zero."""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ..network import Expression, Number, Operation, Symbol, Time
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "+": lambda *terms: reduce(operator.add, terms),
+    "*": lambda *factors: reduce(operator.mul, factors),
+    "-": operator.neg,
+    "/": operator.truediv,
+    "abs": jnp.abs,
+    "cos": jnp.cos,
+    "exp": jnp.exp,
+    "ln": jnp.log,
+    "log": jnp.log,
+    "log10": jnp.log10,
+    "log2": jnp.log2,
+    "logistic": jax.nn.sigmoid,
+    "max": lambda *values: reduce(jnp.maximum, values),
+    "min": lambda *values: reduce(jnp.minimum, values),
+    "sin": jnp.sin,
+    "tan": jnp.tan,
+    "tanh": jnp.tanh,
+}
+
+
+class Scope(NamedTuple):
+    """What the leaves of an expression stand for."""
+
+    lookup: Callable[[str], Array]
+    is_species: Callable[[str], bool]
+    time: Array
+
+
+def evaluate(expression: Expression, scope: Scope, clipped: bool = False) -> Array:
+    """The value of an expression; if `clipped`, negative species count as zero."""
+    match expression:
+        case Number(value):
+            return jnp.asarray(value, scope.time.dtype)
+        case Time():
+            return scope.time
+        case Symbol(name):
+            value = scope.lookup(name)
+            return jnp.where(value < 0, 0, value) if clipped and scope.is_species(name) else value
+        case Operation("^", (base, Number(whole))) if whole % 1 == 0 and abs(whole) < 2**31:
+            return evaluate(base, scope, clipped) ** int(whole)
+        case Operation("^", (base, exponent)):
+            return _real_power(base, evaluate(exponent, scope, clipped), scope, clipped)
+        case Operation("sqrt", (base,)):
+            return _real_power(base, evaluate(Number(0.5), scope), scope, clipped)
+        case Operation(name, operands):
+            return _OPERATIONS[name](*(evaluate(each, scope, clipped) for each in operands))
+
+
+def _real_power(base: Expression, exponent: Array, scope: Scope, clipped: bool) -> Array:
+    value = evaluate(base, scope, clipped)
+    if not clipped:
+        # Rounding can take a species just below zero. Clipping the species and not the base
+        # leaves a base that is truly negative, as in sqrt(1 - 2), to fail.
+        undefined = (value < 0) & (exponent != jnp.round(exponent))
+        value = jnp.where(undefined, evaluate(base, scope, clipped=True), value)
+    return power(value, exponent)
+
+
+@jax.custom_jvp
+def power(base: Array, exponent: Array) -> Array:
+    """`base ** exponent`; at a zero base, a derivative that would be infinite is zero."""
+    return base**exponent
+
+
+@power.defjvp
+def _power_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (base, exponent), (d_base, d_exponent) = primals, tangents
+    value = power(base, exponent)
+    vertical = (base == 0) & (exponent < 1)
+    slope = jnp.where(vertical, 0, exponent * power(jnp.where(vertical, 1, base), exponent - 1))
+    return value, slope * d_base + value * jnp.log(jnp.where(base > 0, base, 1)) * d_exponent

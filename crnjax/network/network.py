@@ -1,0 +1,163 @@
+"""Reactions and networks: the structure of a model, without its numbers."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+
+from ..errors import InputError, UnknownNameError
+from .expression import Expression, Symbol, Time, leaves, names
+
+NAME_PATTERN = r"[^\W\d]\w*"
+MAX_STOICHIOMETRY = 1_000_000
+
+Complex = tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True, init=False)
+class Reaction:
+    """One direction of a reaction.
+
+    Args:
+        reactants, products: the number of molecules of each species.
+        rate: an expression, or the name of a parameter.
+        mass_action: if true, `rate` is a rate constant, and the flux is that constant times
+            each reactant to the power of its count, with no factorial. If false, `rate` is the
+            whole flux.
+    """
+
+    reactants: Complex
+    products: Complex
+    rate: Expression
+    mass_action: bool
+
+    def __init__(
+        self,
+        reactants: Mapping[str, int],
+        products: Mapping[str, int],
+        rate: Expression | str,
+        mass_action: bool = True,
+    ):
+        object.__setattr__(self, "reactants", _complex(reactants))
+        object.__setattr__(self, "products", _complex(products))
+        object.__setattr__(self, "rate", Symbol(rate) if isinstance(rate, str) else rate)
+        object.__setattr__(self, "mass_action", mass_action)
+
+    @property
+    def species(self) -> list[str]:
+        """The names on both sides, from left to right."""
+        return [name for name, _ in self.reactants + self.products]
+
+
+def _complex(counts: Mapping[str, int]) -> Complex:
+    for name, count in counts.items():
+        if not (isinstance(count, Integral) and 0 <= count <= MAX_STOICHIOMETRY):
+            raise InputError(
+                f"the stoichiometry of {name} must be a whole number from 0 to "
+                f"{MAX_STOICHIOMETRY:,}, got {count}"
+            )
+    return tuple((name, int(count)) for name, count in counts.items() if count)
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Network:
+    """Named species and parameters, and the reactions among them.
+
+    Networks with the same content are equal, and compare in constant time by a digest. That
+    is what lets JAX reuse compiled code for a model that was built again.
+
+    Args:
+        reactions: the reactions.
+        species: their order. By default, those of the reactions, by first appearance.
+        parameters: their order. By default, the other names in rates, by first appearance.
+        constant: the species that reactions do not change.
+    """
+
+    reactions: tuple[Reaction, ...]
+    species: tuple[str, ...]
+    parameters: tuple[str, ...]
+    constant: frozenset[str]
+
+    def __init__(
+        self,
+        reactions: Iterable[Reaction],
+        species: Iterable[str] | None = None,
+        parameters: Iterable[str] | None = None,
+        constant: Iterable[str] = (),
+    ):
+        reactions = tuple(reactions)
+        if species is None:
+            species = dict.fromkeys(name for reaction in reactions for name in reaction.species)
+        species = tuple(species)
+        if parameters is None:
+            in_rates = dict.fromkeys(name for each in reactions for name in names(each.rate))
+            known = set(species)
+            parameters = (name for name in in_rates if name not in known)
+        object.__setattr__(self, "reactions", reactions)
+        object.__setattr__(self, "species", species)
+        object.__setattr__(self, "parameters", tuple(parameters))
+        object.__setattr__(self, "constant", frozenset(constant))
+        self._check()
+
+    def _check(self) -> None:
+        if not self.species:
+            raise InputError("a network needs at least one species")
+        for name, count in Counter(self.species + self.parameters).items():
+            if not (isinstance(name, str) and re.fullmatch(NAME_PATTERN, name)):
+                raise InputError(
+                    f"{name!r} is not a name: use letters, digits and _, and no digit first"
+                )
+            if count > 1:
+                raise InputError(f"the name {name!r} is used twice")
+        in_reactions = (name for reaction in self.reactions for name in reaction.species)
+        for name in (*self.constant, *in_reactions):
+            if name not in self.species_index:
+                raise UnknownNameError(name, self.species, "species")
+        for reaction in self.reactions:
+            for name in names(reaction.rate):
+                if name not in self.parameter_index and name not in self.species_index:
+                    raise UnknownNameError(name, self.parameters + self.species)
+                if reaction.mass_action and name in self.species_index:
+                    raise InputError(f"a mass-action constant cannot contain the species {name}")
+
+    @cached_property
+    def species_index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.species)}
+
+    @cached_property
+    def parameter_index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.parameters)}
+
+    @cached_property
+    def changes(self) -> tuple[tuple[tuple[int, int], ...], ...]:
+        """For each reaction, its nonzero net changes, as sorted (species index, change)."""
+
+        def net_change(reaction: Reaction) -> tuple[tuple[int, int], ...]:
+            net = Counter(dict(reaction.products))
+            net.subtract(dict(reaction.reactants))
+            changed = (name for name in net if net[name] and name not in self.constant)
+            return tuple(sorted((self.species_index[name], net[name]) for name in changed))
+
+        return tuple(map(net_change, self.reactions))
+
+    @cached_property
+    def autonomous(self) -> bool:
+        """Whether no rate depends on time."""
+        return not any(Time() in leaves(reaction.rate) for reaction in self.reactions)
+
+    @cached_property
+    def digest(self) -> bytes:
+        content = (self.reactions, self.species, self.parameters, sorted(self.constant))
+        return hashlib.sha256(repr(content).encode()).digest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Network) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"Network({len(self.species)} species, {len(self.reactions)} reactions)"

@@ -1,0 +1,102 @@
+"""Networks written out in the text format."""
+
+from collections.abc import Iterator, Sequence
+
+from .expression import Expression, Number, Operation, Symbol, Time, names
+from .network import Complex, Network, Reaction
+
+_SUM, _PRODUCT, _NEGATION, _POWER, _ATOM = range(5)
+
+
+def format_model(network: Network, values: Sequence[float], y0: Sequence[float]) -> str:
+    """Text that parses back to the same network and the same numbers, to the last bit."""
+    initial = [
+        f"{name} @{'constant' if name in network.constant else 'initial'} {format_number(value)}"
+        for name, value in zip(network.species, y0, strict=True)
+    ]
+    parameters = [
+        f"{name} = {format_number(value)}"
+        for name, value in zip(network.parameters, values, strict=True)
+    ]
+    blocks = [format_reactions(network), parameters, initial]
+    if not _reactions_give_the_order(network):
+        blocks.reverse()
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _reactions_give_the_order(network: Network) -> bool:
+    mentions = (name for each in network.reactions for name in each.species + names(each.rate))
+    seen = dict.fromkeys((*mentions, *network.parameters, *network.species))
+    by_kind = sorted(seen, key=lambda name: name in network.parameter_index)
+    return tuple(by_kind) == network.species + network.parameters
+
+
+def format_reactions(network: Network, values: Sequence[float] | None = None) -> list[str]:
+    """One line for each reaction or reversible pair; `values` stand in for rate constants."""
+
+    def rate(reaction: Reaction) -> str:
+        if not reaction.mass_action:
+            return f"rate = {format_expression(reaction.rate)}"
+        if values is not None and isinstance(reaction.rate, Symbol):
+            return f"{values[network.parameter_index[reaction.rate.name]]:.6g}"
+        return format_expression(reaction.rate)
+
+    equations, rates = [], []
+    for group in _reversible_pairs(network.reactions):
+        arrow = "<=>" if len(group) == 2 else "->"
+        equations.append(f"{_side(group[0].reactants)} {arrow} {_side(group[0].products)}")
+        rates.append(", ".join(map(rate, group)))
+    width = min(max(map(len, equations), default=0), 48)
+    return [f"{left:{width}}  [{right}]" for left, right in zip(equations, rates, strict=True)]
+
+
+def _reversible_pairs(reactions: Sequence[Reaction]) -> Iterator[Sequence[Reaction]]:
+    start = 0
+    while start < len(reactions):
+        group = reactions[start : start + 2]
+        first, last = group[0], group[-1]
+        if (first.reactants, first.products) != (last.products, last.reactants):
+            group = group[:1]
+        yield group
+        start += len(group)
+
+
+def _side(side: Complex) -> str:
+    return " + ".join(name if count == 1 else f"{count} {name}" for name, count in side) or "0"
+
+
+def format_number(value: float) -> str:
+    return repr(float(value)).removesuffix(".0")
+
+
+def format_expression(expression: Expression, context: int = _SUM) -> str:
+    """The expression, in parentheses if it binds less tightly than `context` demands."""
+    text, binding = _format(expression)
+    return text if binding >= context else f"({text})"
+
+
+def _format(expression: Expression) -> tuple[str, int]:
+    match expression:
+        case Number(value):
+            return format_number(value), _NEGATION if value < 0 else _ATOM
+        case Symbol(name):
+            return name, _ATOM
+        case Time():
+            return "time", _ATOM
+        case Operation("+", (first, *others)):
+            return format_expression(first) + "".join(map(_signed_term, others)), _SUM
+        case Operation("*" | "/" as operator, (first, *others)):
+            factors = [format_expression(other, _NEGATION) for other in others]
+            return f" {operator} ".join([format_expression(first, _PRODUCT), *factors]), _PRODUCT
+        case Operation("-", (operand,)):
+            return f"-{format_expression(operand, _NEGATION)}", _NEGATION
+        case Operation("^", (base, power)):
+            return f"{format_expression(base, _ATOM)}^{format_expression(power, _NEGATION)}", _POWER
+        case Operation(function, operands):
+            return f"{function}({', '.join(map(format_expression, operands))})", _ATOM
+
+
+def _signed_term(term: Expression) -> str:
+    if isinstance(term, Operation) and term.operator == "-":
+        return f" - {format_expression(term.operands[0], _PRODUCT)}"
+    return f" + {format_expression(term, _PRODUCT)}"
