@@ -1,0 +1,42 @@
+"""What happens when a computation fails: an exception, or NaN in values and derivatives."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, PyTree
+
+from ..errors import ComputationError
+from ..model.arrays import is_traced
+
+Tree = TypeVar("Tree")
+
+
+def poison(outputs: Tree, ok: Bool[Array, ""], inputs: PyTree) -> Tree:
+    """`outputs` if `ok`; if not, NaN, whose derivative in every one of `inputs` is NaN too.
+
+    `where(ok, outputs, nan)` would quietly drop the failure from a gradient.
+    """
+    leaves = [x for x in jax.tree.leaves(inputs) if eqx.is_inexact_array(x)]
+    zero = sum((x - jax.lax.stop_gradient(x)).sum() for x in leaves)
+
+    def spoil(x: Array) -> Array:
+        return x + jnp.where(ok, 0, jnp.nan).astype(x.dtype) * jnp.asarray(zero, x.dtype)
+
+    return jax.tree.map(spoil, outputs)
+
+
+def raise_on_failure(result: Tree, failures: Sequence[tuple[Bool[Array, ""], str]]) -> Tree:
+    """Raise with the first message whose condition holds: now, or when traced code runs."""
+    conditions, messages = zip(*failures, strict=True)
+    if not is_traced(conditions):
+        for condition, message in failures:
+            if np.any(condition):
+                raise ComputationError(message)
+        return result
+    failed = jnp.stack(conditions)
+    # Under vmap, equinox reports the greatest index, so the members that did well give 0.
+    return eqx.branched_error_if(result, failed.any(), failed.argmax(), messages)

@@ -1,0 +1,176 @@
+"""Deterministic kinetics: the settings of an ODE solve, and the solve itself."""
+
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ..errors import InputError
+from ..model import Model
+from ..model.arrays import checked
+from ..solvers import Probe, Rodas5P, StepController, Switching, Tsit5
+from ..solvers.lanes import Mode, lanewise, map_lanes
+from .scale import first_step, species_scale
+from .system import ReactionSystem
+
+MAX_STEPS = 10**8
+
+
+class ODE(eqx.Module):
+    """Deterministic kinetics, solved by diffrax.
+
+    The default takes explicit steps, and switches to a Rosenbrock method while the model is
+    stiff. It supports forward and reverse derivatives, and controls their error too.
+
+    Args:
+        rtol: the relative error allowed in one step, for each species.
+        atol: the absolute error allowed: one number, or one for each species. By default,
+            `rtol` times a millionth of the species' own scale, so that units do not matter.
+        solver: any diffrax solver, in place of the default.
+        adjoint: any diffrax adjoint, in place of the default.
+        dt: a fixed step size, which turns error control off.
+        max_step: the longest step. By default there is no limit, or a hundredth of the time
+            span if a rate depends on time.
+        max_steps: the number of steps after which the solve fails.
+    """
+
+    rtol: Any
+    atol: Any
+    solver: diffrax.AbstractSolver | None
+    adjoint: diffrax.AbstractAdjoint | None
+    dt: Any
+    max_step: Any
+    max_steps: int | None = eqx.field(static=True)
+
+    def __init__(
+        self,
+        rtol: Any = 1e-6,
+        atol: Any = None,
+        *,
+        solver: diffrax.AbstractSolver | None = None,
+        adjoint: diffrax.AbstractAdjoint | None = None,
+        dt: Any = None,
+        max_step: Any = None,
+        max_steps: int | None = None,
+    ):
+        def positive(name: str, value: Any, shape: tuple[None, ...] = ()) -> Any:
+            return None if value is None else checked(name, value, shape, sign="positive")
+
+        if not (solver is None or isinstance(solver, diffrax.AbstractSolver)):
+            raise InputError(f"solver must be a solver such as diffrax.Dopri8(), got {solver!r}")
+        if not (adjoint is None or isinstance(adjoint, diffrax.AbstractAdjoint)):
+            raise InputError(f"adjoint must be one such as diffrax.ForwardMode(), got {adjoint!r}")
+        if not (max_steps is None or (isinstance(max_steps, int) and max_steps > 0)):
+            raise InputError(f"max_steps must be a positive whole number, got {max_steps!r}")
+        if dt is None and solver and not isinstance(solver, diffrax.AbstractAdaptiveSolver):
+            solver = diffrax.HalfSolver(solver)  # gives it the error estimate that it lacks
+        self.rtol = checked("rtol", rtol, (), sign="positive")
+        self.atol = positive("atol", atol, (None,) * min(np.ndim(atol), 1))
+        self.dt, self.max_step = positive("dt", dt), positive("max_step", max_step)
+        self.solver, self.adjoint, self.max_steps = solver, adjoint, max_steps
+
+    @property
+    def adjoint_solves(self) -> bool:
+        """Whether derivatives come from equations of their own, and not from the steps taken."""
+        return isinstance(self.adjoint, diffrax.BacksolveAdjoint | diffrax.ImplicitAdjoint)
+
+
+class Run(NamedTuple):
+    """What a solve gives, before failures are dealt with."""
+
+    ys: Float[Array, "times species"]
+    result: diffrax.RESULTS
+    accepted: Int[Array, ""]
+    rejected: Int[Array, ""]
+
+
+def integrate(model: Model, t0: Array, ts: Array, method: ODE, dt0: Array | None = None) -> Run:
+    """Solve from `model.y0` at `t0` to the sorted times `ts`.
+
+    Under `vmap` the batch is solved in chunks that fit the processor's cache, and a slow
+    member holds up only its own chunk.
+    """
+    size, dtype = len(model.species), model.y0.dtype
+    if np.shape(method.atol) not in ((), (size,)):
+        raise InputError(f"atol must be one number or {size}, one for each species")
+    count = jax.ShapeDtypeStruct((), jnp.int32)
+    result = jax.tree.map(lambda _: count, diffrax.RESULTS.successful)
+    like = Run(jax.ShapeDtypeStruct((len(ts), size), dtype), result, count, count)  # pyright: ignore[reportArgumentType]
+    return lanewise(_solve_lanes, model, t0, ts, method, dt0, like=like)
+
+
+def _solve_lanes(mode: Mode, model: Model, *args: Any) -> Run:
+    return map_lanes(_solve, mode, model, *args, width=_chunk_width(len(model.species)))
+
+
+def _chunk_width(species: int) -> int:
+    if jax.default_backend() == "cpu":
+        return max(1, min(136, 8 * (256 // species)))
+    return max(1, 2**25 // (species**2 + 32 * species))
+
+
+def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Array | None) -> Run:
+    y0, dtype, ts = model.y0, model.y0.dtype, ts - t0
+    system, span = ReactionSystem(model.network, model.values, t0), ts[-1]
+    scale = species_scale(*jax.lax.stop_gradient((system, y0, span)))
+    rtol, atol = _tolerances(method, scale)
+    if dt0 is None:
+        dt0 = first_step(*jax.lax.stop_gradient((system, y0, span, scale, rtol)))
+
+    solver = method.solver or Switching()
+    if system.rank(len(y0)) == 0:
+        solver = Tsit5()  # nothing moves, and there is no matrix to factor
+    if ours := isinstance(solver, Switching | Rodas5P | Tsit5):
+        probe = None if mode == "value" or method.adjoint_solves else Probe(scale, atol / rtol)
+        solver = type(solver)(dense=len(ts) > 1, probe=probe)
+    if not ours or method.adjoint_solves:
+        atol = atol.min()  # these use it for states of other shapes too
+
+    longest = jnp.inf if system.autonomous else jax.lax.stop_gradient(span) / 100
+    longest = longest if method.max_step is None else method.max_step.astype(dtype)
+    controller = StepController(rtol, atol, longest)
+    if method.dt is not None:
+        controller, dt0 = diffrax.ConstantStepSize(), method.dt.astype(dtype)
+    elif not ours and len(ts) > 1:
+        # Many solvers interpolate far less accurately than they step.
+        controller = diffrax.ClipStepSizeController(controller, step_ts=jax.lax.stop_gradient(ts))
+
+    adjoint = _adjoint(mode, method.adjoint)
+    # DirectAdjoint compiles one nested loop for each factor of 16 in the limit.
+    limit = 16**4 if isinstance(adjoint, diffrax.DirectAdjoint) else MAX_STEPS
+    solution = diffrax.diffeqsolve(
+        diffrax.ODETerm(system),
+        solver,
+        jnp.zeros((), dtype),
+        span,
+        dt0,
+        y0,
+        saveat=diffrax.SaveAt(ts=ts) if len(ts) > 1 else diffrax.SaveAt(t1=True),
+        stepsize_controller=controller,
+        adjoint=adjoint,
+        max_steps=method.max_steps or limit,
+        throw=False,
+    )
+    counts = solution.result, *(solution.stats[f"num_{k}_steps"] for k in ("accepted", "rejected"))
+    return Run(solution.ys, *jax.tree.map(lambda x: jnp.asarray(x, jnp.int32), counts))
+
+
+def _tolerances(method: ODE, scale: Array) -> tuple[Array, Array]:
+    dtype = scale.dtype
+    rtol = jnp.maximum(method.rtol.astype(dtype), 100 * jnp.finfo(dtype).eps)
+    depth = 1e-6 if dtype == jnp.float64 else 1e-3
+    atol = depth * rtol * scale if method.atol is None else method.atol.astype(dtype)
+    atol = jnp.maximum(jnp.broadcast_to(atol, scale.shape), jnp.finfo(dtype).tiny)
+    return jax.lax.stop_gradient((rtol, atol))
+
+
+def _adjoint(mode: Mode, chosen: diffrax.AbstractAdjoint | None) -> diffrax.AbstractAdjoint:
+    if mode == "value" or (mode == "forward" and chosen is None):
+        return diffrax.ForwardMode()  # a plain loop
+    if chosen is None or chosen == diffrax.RecursiveCheckpointAdjoint():
+        return diffrax.RecursiveCheckpointAdjoint(checkpoints=256)
+    return chosen

@@ -1,0 +1,36 @@
+"""The sizes and time scales that a model suggests for itself."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .system import ReactionSystem
+
+State = Float[Array, " species"]
+
+
+def species_scale(system: ReactionSystem, y0: State, span: Array) -> State:
+    """A typical size for each species, which changes with the model's units.
+
+    It is the initial value. A species that starts at zero may take its size from any other,
+    or from an inflow, so it gets the smallest of those.
+    """
+    if system.autonomous:
+        speed = jnp.abs(system(0.0, y0, None))
+    else:
+        times = span * jnp.linspace(0, 1, 12, dtype=y0.dtype) ** 1.5  # uneven, against aliasing
+        speed = jnp.abs(jax.vmap(lambda t: system(t, y0, None))(times)).max(0)
+    # Decay can hold a species far below its total inflow.
+    sizes = jnp.where(y0 == 0, 1e-3 * span * speed, jnp.abs(y0))
+    known = (sizes > 0) & (sizes < jnp.inf)
+    smallest = jnp.where(known, sizes, jnp.inf).min()
+    # Resolving every species down to one mere trace would take many steps.
+    common = jnp.where(known.any(), jnp.maximum(smallest, 1e-12 * jnp.abs(y0).max()), 1)
+    return jnp.where(y0 == 0, jnp.where(known, jnp.minimum(sizes, common), common), sizes)
+
+
+def first_step(system: ReactionSystem, y0: State, span: Array, scale: State, rtol: Array) -> Array:
+    """A step in which the state changes by a small part of itself."""
+    rate = jnp.abs(system(0.0, y0, None)).max() / scale.max()
+    step = 0.5 * rtol**0.2 * span / (1 + span * rate)
+    return jnp.where(step > 0, step, span)

@@ -1,0 +1,101 @@
+"""`simulate`: a model's trajectory at given times."""
+
+from typing import Any
+
+import diffrax
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from ..errors import InputError
+from ..model import Model
+from ..model.arrays import checked, is_traced, require
+from .failure import poison, raise_on_failure
+from .ode import ODE, integrate
+from .solution import Solution
+
+RESULTS = diffrax.RESULTS
+
+
+def simulate(
+    model: Model, ts: Any, method: ODE | None = None, *, t0: Any = 0.0, throw: bool = True
+) -> Solution:
+    """Run a model from its initial values.
+
+    It works under `jit`, `vmap` and `grad`, in the model's numbers and in the times.
+
+    Args:
+        model: what to run.
+        ts: the output times, in order, and none before `t0`. They may repeat.
+        method: `ODE()` by default.
+        t0: the time of the initial values.
+        throw: whether a failure raises. If not, the solution has `ok` false, and NaN for its
+            values and derivatives. The other members of a batch are untouched.
+
+    Example:
+        >>> model = crn.parse("A -> B [k]; k = 0.5; A = 1")
+        >>> print(crn.simulate(model, [0.0, 2.0])["A"].round(4))
+        [1.     0.3679]
+    """
+    model, method = model_and_method(model, method)
+    t0 = checked("t0", t0, (), model.y0.dtype)
+    ts = checked("ts", ts, (None,), model.y0.dtype)
+    if len(ts) == 0:
+        raise InputError("ts must hold at least one time")
+    if not is_traced(ts):
+        require("ts", ts, np.diff(ts, prepend=ts[0]) >= 0, "in increasing order")
+        if not is_traced(t0):
+            require("ts", ts, ts >= t0, f"at or after t0 = {t0:g}")
+    solution, failures = _simulate(model, t0, ts, method)
+    return raise_on_failure(solution, list(zip(failures, _CAUSES, strict=True))) if throw else solution  # fmt: skip
+
+
+def model_and_method(model: Any, method: Any) -> tuple[Model, ODE]:
+    """Check the two arguments that all verbs share. A scheme may stand for its model."""
+    model = getattr(model, "model", model)
+    if not isinstance(model, Model):
+        raise InputError(f"expected a model from crnjax.parse or crnjax.load, got {model!r:.60}")
+    if model.y0.ndim != 1:
+        raise InputError("this is a batch of models: use jax.vmap or crnjax.ensemble over it")
+    if not (method is None or isinstance(method, ODE)):
+        raise InputError(
+            f"method must be crnjax.ODE(...), got {method!r:.60}; "
+            "a diffrax solver goes inside it, as crnjax.ODE(solver=...)"
+        )
+    return model, _DEFAULT_METHOD if method is None else method
+
+
+_DEFAULT_METHOD = ODE()
+_CAUSES = (
+    "the output times must be finite, in increasing order, and at or after t0",
+    "the model's parameters or initial values are NaN or infinite",
+    "the simulation failed at its start: a rate is NaN or infinite at the initial values",
+    "the simulation failed: it reached its limit on the number of steps, ODE(max_steps=...)",
+    "the simulation failed: the solution blows up to infinity, or a rate becomes undefined "
+    "(NaN), before the last output time",
+)
+
+
+@eqx.filter_jit
+def _simulate(
+    model: Model, t0: Array, ts: Array, method: ODE
+) -> tuple[Solution, tuple[Bool[Array, ""], ...]]:
+    good_times = jnp.all(jnp.diff(ts, prepend=t0[None]) >= 0) & jnp.isfinite(ts[-1] - t0)
+    good_model = jnp.isfinite(model.values).all() & jnp.isfinite(model.y0).all()
+    # diffrax would raise for the whole batch over one member's times.
+    start, times = jnp.where(good_times, t0, 0), jnp.where(good_times, ts, 0)
+    run = integrate(model, start, times, method)
+
+    finished = run.result == RESULTS.successful
+    result = RESULTS.where(finished & ~jnp.isfinite(run.ys).all(), RESULTS.nonfinite, run.result)
+    result = RESULTS.where(good_times & good_model, result, RESULTS.nonfinite_input)
+    ok = result == RESULTS.successful
+    stats = {
+        "num_steps": run.accepted + run.rejected,
+        "num_accepted_steps": run.accepted,
+        "num_rejected_steps": run.rejected,
+    }
+    exhausted = result == RESULTS.max_steps_reached
+    failures = (~good_times, ~good_model, ~ok & ~exhausted & (run.accepted == 0), exhausted, ~ok)
+    return Solution(model, ts, poison(run.ys, ok, (model, t0, ts)), ok, result, stats), failures

@@ -1,0 +1,65 @@
+"""The result of a simulation."""
+
+from typing import TYPE_CHECKING
+
+import diffrax
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..errors import InputError, UnknownNameError
+from ..model import Model
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Solution(eqx.Module):
+    """A trajectory. Under `vmap` or `ensemble`, every array gains a first axis of members.
+
+    Attributes:
+        model: the model that was run.
+        ts: the output times.
+        ys: the state at each of them, in the order of `model.species`; NaN unless `ok`.
+        ok: whether the simulation succeeded.
+        result: why not, as one of `diffrax.RESULTS`.
+        stats: `num_steps`, `num_accepted_steps` and `num_rejected_steps`.
+    """
+
+    model: Model
+    ts: Float[Array, "*members times"]
+    ys: Float[Array, "*members times species"]
+    ok: Bool[Array, "*members"]
+    result: diffrax.RESULTS
+    stats: dict[str, Int[Array, "*members"]]
+
+    def __getitem__(self, name: str) -> Float[Array, "*members times"]:
+        """A species or a parameter, at each time."""
+        value = self.model.read(name, self.ys)
+        if name in self.model.network.species_index:
+            return value
+        return jnp.broadcast_to(value[..., None], self.ts.shape)
+
+    def concentration(self, name: str) -> Float[Array, "*members times"]:
+        if name not in self.model.network.species_index:
+            raise UnknownNameError(name, self.model.species, "species")
+        return self[name]
+
+    def amount(self, name: str) -> Float[Array, "*members times"]:
+        """The concentration times the volume, which is 1."""
+        return self.concentration(name)
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """A column for each species, indexed by time, or by member and time."""
+        import pandas
+
+        if self.ys.ndim > 3:
+            raise InputError(f"a table holds one batch axis at most, got ys of {self.ys.shape}")
+        ts = np.asarray(self.ts)
+        index = pandas.Index(ts.ravel(), name="time")
+        if ts.ndim == 2:
+            members = np.repeat(np.arange(len(ts)), ts.shape[1])
+            index = pandas.MultiIndex.from_arrays([members, index], names=["member", "time"])
+        ys = np.asarray(self.ys).reshape(len(index), -1)
+        return pandas.DataFrame(ys, index=index, columns=pandas.Index(self.model.species))

@@ -1,0 +1,99 @@
+"""Rodas5P (Steinebach, 2023): an L-stable, stiffly accurate Rosenbrock method of order 5(4)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from .linear import factor
+from .step import Step, combine
+from .kernels import computed_once, row, sum_rows
+from .stages import run_stages
+from .system import AbstractSystem, PerLane, Reduced, States
+
+# fmt: off
+_STAGES = 8
+_GAMMA = 0.21193756319429014
+_NODES = [0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664, 1, 1, 1]
+_DRIFT = [_GAMMA, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734, 2.325825639765069, 0, 0, 0]
+_SOLUTION = [-7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256, 0.030198172008377946, 1.0, 1.0, 1.0]
+_STATE = [
+    [],
+    [3.0],
+    [2.849394379747939, 0.45842242204463923],
+    [-6.954028509809101, 2.489845061869568, -10.358996098473584],
+    [2.8029986275628964, 0.5072464736228206, -0.3988312541770524, -0.04721187230404641],
+    _SOLUTION[:5],
+    _SOLUTION[:6],
+    _SOLUTION[:7],
+]
+_COUPLING = [
+    [],
+    [-14.155112264123755],
+    [-17.97296035885952, -2.859693295451294],
+    [147.12150275711716, -1.41221402718213, 71.68940251302358],
+    [165.43517024871676, -0.4592823456491126, 42.90938336958603, -5.961986721573306],
+    [24.854864614690072, -3.0009227002832186, 47.4931110020768, 5.5814197821558125, -0.6610691825249471],
+    [30.91273214028599, -3.1208243349937974, 77.79954646070892, 34.28646028294783, -19.097331116725623, -28.087943162872662],
+    [37.80277123390563, -3.2571969029072276, 112.26918849496327, 66.9347231244047, -40.06618937091002, -54.66780262877968, -9.48861652309627],
+]
+# At a fraction s of the step, y = y0 + s (y1 - y0) + s (1 - s) (b0 + s b1 + s^2 b2).
+_BULGE = np.array([
+    [25.948786856663858, -2.5579724845846235, 10.433815404888879, -2.3679251022685204, 0.524948541321073, 1.1241088310450404, 0.4272876194431874, -0.17202221070155493],
+    [-9.91568850695171, -0.9689944594115154, 3.0438037242978453, -24.495224566215796, 20.176138334709044, 15.98066361424651, -6.789040303419874, -6.710236069923372],
+    [11.419903575922262, 2.8879645146136994, 72.92137995996029, 80.12511834622643, -52.072871366152654, -59.78993625266729, -0.15582684282751913, 4.883087185713722],
+])
+# fmt: on
+_DENSE = np.diff([-np.array(_SOLUTION), *_BULGE, np.zeros(_STAGES)], axis=0)
+
+# On stiff components the end of a long step can be exact while the polynomial between is
+# poor. So a ninth stage solves for the polynomial's defect at the middle of the step.
+_MIDPOINT = np.array([1 / 2, 1 / 4, 1 / 8, 1 / 16]) @ _DENSE
+_MIDPOINT_SLOPE = np.array([1, 1, 3 / 4, 1 / 2]) @ _DENSE
+
+
+def _table(rows: list, last: np.ndarray) -> np.ndarray:
+    return np.array([np.pad(weights, (0, _STAGES + 1 - len(weights))) for weights in (*rows, last)])
+
+
+_STATE_TABLE = _table(_STATE, _MIDPOINT)
+_COUPLING_TABLE = _table(_COUPLING, -_MIDPOINT_SLOPE)
+
+
+def rosenbrock_step(
+    system: AbstractSystem, t: PerLane, h: PerLane, y0: States, dense: bool, reverse: bool
+) -> Step:
+    nodes, drift = np.array([*_NODES, 1 / 2], t.dtype), np.array([*_DRIFT, 0], y0.dtype)
+    stages = _STAGES + dense
+    scaled_jacobian = h[None, None] * system.jacobian(t, y0)
+    rank = len(scaled_jacobian)
+    solve = factor(jnp.eye(rank, dtype=y0.dtype)[..., None] / _GAMMA - scaled_jacobian)
+    in_time = None
+    if not system.autonomous:
+        in_time = jax.jvp(lambda t: system.field(t, y0), (t,), (h,))[1]
+
+    def stage(i: Array, displacement: Reduced, earlier: Reduced) -> Reduced:
+        y = y0 + system.prolong(computed_once(displacement))
+        slope = system.field(t + row(nodes, i) * h, y)
+        if in_time is not None:
+            slope = slope + row(drift, i) * in_time
+        return solve(h[None] * computed_once(system.restrict(slope)) + earlier)
+
+    tables = [table[:stages, :stages] for table in (_STATE_TABLE, _COUPLING_TABLE)]
+    increments = run_stages(stage, tables, scaled_jacobian[0], reverse)
+
+    def change(weights: list[float]) -> States:
+        return system.prolong(computed_once(combine(weights, increments)))
+
+    error = jnp.abs(system.prolong(increments[_STAGES - 1]))
+    if dense:
+        error = jnp.maximum(error, jnp.abs(system.prolong(increments[_STAGES])))
+    # The trace of the square is the sum of the squared eigenvalues, whatever the units.
+    trace = sum_rows(sum_rows(scaled_jacobian * scaled_jacobian.swapaxes(0, 1)))
+    return Step(
+        y1=y0 + change(_SOLUTION),
+        error=jnp.maximum(error - system.rounding(y0), 0),
+        polynomial=jnp.stack([change(w) for w in _DENSE.tolist()]) if dense else None,
+        stretched=jnp.sqrt(jnp.abs(jax.lax.stop_gradient(trace)))[None],
+        unstretched=jnp.ones((1, len(h)), y0.dtype),
+    )

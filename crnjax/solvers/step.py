@@ -1,0 +1,49 @@
+"""What one step of any method returns."""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import diffrax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree
+
+from .system import States, flatten, unflatten
+
+
+class Step(NamedTuple):
+    y1: States
+    error: States
+    # The solution at a fraction s of the step is y0 + sum(polynomial[i] * s ** (i + 1)).
+    polynomial: Float[Array, "4 size lanes"] | None
+    # The quotient of their lengths estimates the step size times the fastest rate. Explicit
+    # methods find it from how the field stretches a small change of state.
+    stretched: States
+    unstretched: States
+
+
+def combine(weights: Sequence[float] | Any, stages: Array) -> Array:
+    """The weighted sum of the first stages."""
+    terms = (
+        weight * stages[i]
+        for i, weight in enumerate(weights)
+        if not (isinstance(weight, float) and weight == 0)
+    )
+    return reduce(operator.add, terms)
+
+
+class PolynomialInterpolation(diffrax.AbstractLocalInterpolation):
+    """The solution within one step."""
+
+    t0: Any
+    t1: Any
+    y0: PyTree
+    polynomial: Array
+
+    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> PyTree:
+        if t1 is not None:
+            return unflatten(flatten(self.evaluate(t1)) - flatten(self.evaluate(t0)), self.y0)
+        fraction = (t0 - self.t0) / jnp.where(self.t1 == self.t0, 1, self.t1 - self.t0)
+        change = reduce(lambda inner, c: (inner + c) * fraction, self.polynomial[::-1], 0)
+        return unflatten(flatten(self.y0) + change, self.y0)
