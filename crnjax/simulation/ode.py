@@ -95,8 +95,7 @@ def integrate(model: Model, t0: Array, ts: Array, method: ODE, dt0: Array | None
     member holds up only its own chunk.
     """
     size, dtype = len(model.species), model.y0.dtype
-    if np.shape(method.atol) not in ((), (size,)):
-        raise InputError(f"atol must be one number or {size}, one for each species")
+    tolerances(method, model.y0)  # refuses a wrong shape now, and not while compiling
     count = jax.ShapeDtypeStruct((), jnp.int32)
     result = jax.tree.map(lambda _: count, diffrax.RESULTS.successful)
     like = Run(jax.ShapeDtypeStruct((len(ts), size), dtype), result, count, count)  # pyright: ignore[reportArgumentType]
@@ -117,7 +116,7 @@ def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Arr
     y0, dtype, ts = model.y0, model.y0.dtype, ts - t0
     system, span = ReactionSystem(model.network, model.values, t0), ts[-1]
     scale = species_scale(*jax.lax.stop_gradient((system, y0, span)))
-    rtol, atol = _tolerances(method, scale)
+    rtol, atol = tolerances(method, scale)
     if dt0 is None:
         dt0 = first_step(*jax.lax.stop_gradient((system, y0, span, scale, rtol)))
 
@@ -159,7 +158,10 @@ def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Arr
     return Run(solution.ys, *jax.tree.map(lambda x: jnp.asarray(x, jnp.int32), counts))
 
 
-def _tolerances(method: ODE, scale: Array) -> tuple[Array, Array]:
+def tolerances(method: ODE, scale: Array) -> tuple[Array, Array]:
+    """`rtol`, and `atol` for each species, given the species' typical sizes."""
+    if np.shape(method.atol) not in ((), scale.shape):
+        raise InputError(f"atol must be one number or {len(scale)}, one for each species")
     dtype = scale.dtype
     rtol = jnp.maximum(method.rtol.astype(dtype), 100 * jnp.finfo(dtype).eps)
     depth = 1e-6 if dtype == jnp.float64 else 1e-3

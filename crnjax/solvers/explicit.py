@@ -14,6 +14,8 @@ _TABLEAU = diffrax.Tsit5.tableau
 _STAGES = 7
 _NODES = np.array([0, *_TABLEAU.c])
 _WEIGHTS = np.array([np.pad(a, (0, _STAGES - len(a))) for a in ([], *_TABLEAU.a_lower)])
+# On second-order kinetics the published estimate is several times smaller than the true error.
+_ERROR = (4 * _TABLEAU.b_error).tolist()
 
 
 def _dense_weights() -> list[list[float]]:
@@ -49,7 +51,7 @@ def explicit_step(
 
     return Step(
         y1=y0 + increment(_WEIGHTS[-1].tolist()),
-        error=increment(_TABLEAU.b_error.tolist()),
+        error=increment(_ERROR),
         polynomial=jnp.stack([increment(w) for w in _DENSE]) if dense else None,
         # The last two stages are at the same time, and at slightly different states.
         stretched=h[None] * (slopes[-1] - slopes[-2]),
