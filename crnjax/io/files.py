@@ -67,14 +67,21 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}, line {line}: this is not UTF-8 text; save it as UTF-8") from None
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` if the block succeeds."""
+def require_writable(path: Path) -> None:
     target = path.resolve()
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
     if target.is_dir():
         raise InputError(f"cannot write {path}: it is a folder")
+    if not os.access(target if target.exists() else target.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: permission denied")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` if the block succeeds."""
+    require_writable(path)
+    target = path.resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}{path.suffix}")
     try:
         yield draft

@@ -1,0 +1,88 @@
+"""`crnjax simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import InputError
+from .shell import JsonOption, PlotOption, abridged, check_outputs, print_json, print_table
+
+MAX_VALUES = 10**7
+
+
+def simulate(
+    file: Annotated[Path, typer.Argument(metavar="MODEL.crn", help="The model.")],
+    time: Annotated[float, typer.Option("--time", "-t", help="When to stop.")] = 10.0,
+    points: Annotated[int, typer.Option(min=2, help="The number of output times.")] = 201,
+    log_time: Annotated[
+        bool, typer.Option("--log-time", help="Space the times evenly in log time.")
+    ] = False,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Set a parameter or an initial value."),
+    ] = None,
+    rtol: Annotated[float, typer.Option(help="The relative tolerance.")] = 1e-6,
+    atol: Annotated[
+        float | None, typer.Option(help="The absolute tolerance. By default it suits the model.")
+    ] = None,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the trajectory to a .csv file.")
+    ] = None,
+    as_json: JsonOption = False,
+    plot: PlotOption = None,
+) -> None:
+    """Run a model from time 0.
+
+    Example: crnjax simulate enzyme.crn --time 50 --set kcat=0.2 --plot enzyme.png
+    """
+    import numpy as np
+
+    import crnjax as crn
+
+    from ..io.files import replacing, require_writable
+    from ..model.arrays import checked
+
+    check_outputs(plot=plot)
+    if csv is not None:
+        if csv.suffix.lower() != ".csv":
+            raise InputError(f"{csv}: the name of the table must end in .csv")
+        require_writable(csv)
+    checked("--time", time, (), sign="positive")
+    model = crn.load(file).replace(dict(map(_name_and_value, changes or ())))
+    if changes:
+        crn.parse(str(model), source="after --set")  # held to the same rules as the file
+    if points * len(model.species) > MAX_VALUES:
+        raise InputError(f"--points times the number of species must be at most {MAX_VALUES:,}")
+    ts = np.linspace(0, time, points)
+    if log_time:
+        ts[1:] = np.geomspace(time, 1e-9 * time, points - 1)[::-1]
+
+    solution = crn.simulate(model, ts, crn.ODE(rtol, atol))
+    ys = np.asarray(solution.ys)
+    if csv is not None:
+        with replacing(csv) as draft:
+            solution.to_dataframe().to_csv(draft)
+    if plot is not None:
+        crn.plot.save(crn.plot.solution(solution, title=file.name, log_time=log_time), plot)
+    if as_json:
+        print_json(
+            {"species": model.species, "ts": ts, "ys": ys, "ok": True, "stats": solution.stats}
+        )
+        return
+    rows, remark = abridged(
+        list(zip(model.species, ys[0], ys[-1], ys.min(0), ys.max(0), strict=True))
+    )
+    print(
+        f"{file.name}: {len(model.species)} species{remark}, {len(model.network.reactions)} "
+        f"reactions, {solution.stats['num_steps']} steps\n"
+    )
+    print_table(["species", "t = 0", f"t = {time:g}", "lowest", "highest"], rows)
+
+
+def _name_and_value(change: str) -> tuple[str, float]:
+    name, _, value = change.partition("=")
+    try:
+        return name.strip(), float(value)
+    except ValueError:
+        raise InputError(f"--set takes NAME=NUMBER, got {change!r}") from None
