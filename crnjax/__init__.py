@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .io import load, parse, save
     from .model import Model
     from .network import Network, Reaction
+    from .perceptron import GeneCircuit, GenePerceptron
     from .simulation import ODE, Solution, ensemble, simulate, steady_state
 
 __version__ = "0.1.0"
@@ -20,6 +21,8 @@ __all__ = [
     "ODE",
     "ComputationError",
     "EProjection",
+    "GeneCircuit",
+    "GenePerceptron",
     "InputError",
     "MProjection",
     "Model",
@@ -36,7 +39,17 @@ __all__ = [
 ]
 
 # From the lightest import to the heaviest.
-_MODULES = ("errors", "network", "structure", "model", "io", "solvers", "simulation", "inference")
+_MODULES = (
+    "errors",
+    "network",
+    "structure",
+    "model",
+    "io",
+    "solvers",
+    "simulation",
+    "inference",
+    "perceptron",
+)
 
 
 def __getattr__(name: str) -> Any:
