@@ -57,7 +57,9 @@ def _scales(profile: Profile, x0: Outcomes) -> _Scales:
     eps = float(jnp.finfo(x0.dtype).eps)
     total = jnp.where(x0.sum() > 0, x0.sum(), 1)
     sizes = jnp.abs(profile.observed)
-    smallest = jnp.clip(jnp.where(sizes > 0, sizes, total).min(initial=jnp.inf), eps**0.6 * total, total)  # fmt: skip
+    smallest = jnp.clip(
+        jnp.where(sizes > 0, sizes, total).min(initial=jnp.inf), eps**0.6 * total, total
+    )
     theta = profile.problem.typical_theta(profile.base, total) * smallest / total
     theta = jnp.where(profile.theta0 > 0, jnp.minimum(theta, profile.theta0), theta)
     return _Scales(total, smallest, theta, 1.6 * eps ** (1 / 3), 1e4 * eps)
@@ -93,7 +95,7 @@ def _assess(profile: Profile, scales: _Scales, state: Array, earlier: Array) -> 
     falling = curvature < -(scales.near**1.5)
     root = jnp.sqrt(jnp.where(idle, 0, weight))
     downhill = jnp.where(falling, dot(root * local.step, modes), 0)
-    leaving = jnp.abs(downhill).max(initial=0) > scales.rounding * root.max(initial=0)
+    departure = jnp.abs(downhill).max(initial=0) / jnp.where(root.any(), root.max(initial=0), 1)
 
     slack = scales.negligible + scales.rounding * scales.total
     projected = jnp.all(jnp.abs(x - projection) <= scales.near * projection + slack)
@@ -106,14 +108,14 @@ def _assess(profile: Profile, scales: _Scales, state: Array, earlier: Array) -> 
         jnp.where(falling.any(), -curvatures(local.hessian, theta)[0].min(initial=0), 0),
         jnp.where(reviving, (supply - demand) / theta, 0).max(initial=0),
     )
-    departing = leaving | jnp.any(reviving & (reached > 0) & (reached >= before))
+    departure += jnp.any(reviving & (reached > 0) & (reached >= before))
     return _Assessment(
         theta=jnp.where(vanished, scales.least_theta, theta),
         vanished=vanished & profile.problem.design.any(axis=1),
         frozen=idle & ~vanished,
         projected=projected,
         unstable=falling.any() | reviving.any(),
-        verdict=Verdict(near, jnp.maximum(growth, 0), departing),
+        verdict=Verdict(near, jnp.maximum(growth, 0), departure),
     )
 
 
@@ -145,7 +147,9 @@ def run_to_rest(profile: Profile, model: Model, valid: Flag, method: ODE) -> Res
 
     def judge(state: Array, earlier: Array) -> Verdict:
         verdict = _assess(profile, scales, state, earlier).verdict
-        return verdict._replace(near=verdict.near | ~valid, departing=verdict.departing & valid)
+        return Verdict(
+            verdict.near | ~valid, verdict.growth, jnp.where(valid, verdict.departure, 0)
+        )
 
     settled = settle(model, settling_method(method, atol, MAX_STEPS), judge)
     end = _assess(profile, scales, settled.y, settled.earlier)
@@ -154,7 +158,9 @@ def run_to_rest(profile: Profile, model: Model, valid: Flag, method: ODE) -> Res
 
     finished = settled.result == diffrax.RESULTS.successful
     motionless = jnp.all(jnp.abs(settled.y - settled.earlier) <= scales.near * settled.y + atol)
-    failure = Status.where(finished & motionless & ~end.projected, Status.stuck, Status.not_converged)  # fmt: skip
+    failure = Status.where(
+        finished & motionless & ~end.projected, Status.stuck, Status.not_converged
+    )
     status = Status.where(end.vanished.any(), Status.boundary, Status.minimum)
     status = Status.where(end.unstable, Status.saddle, status)
     status = Status.where(settled.arrived, status, failure)

@@ -100,7 +100,7 @@ class Grouped(AbstractPartial):
 class _Iterate(NamedTuple):
     x: Outcomes
     change: Outcomes  # of log x, in the last Newton step
-    count: Array
+    steps: Array
 
 
 class Margins(AbstractPartial):
@@ -123,13 +123,15 @@ class Margins(AbstractPartial):
 
         def unconverged(state: _Iterate) -> Bool[Array, ""]:
             largest = jnp.abs(state.change * state.x).max()
-            return (state.count == 0) | ((largest > self.noise(state.x)) & (state.count < 200))
+            return (state.steps == 0) | ((largest > self.noise(state.x)) & (state.steps < 200))
 
         def improve(state: _Iterate) -> _Iterate:
             change = dot(inverse(state.x).apply(fixed_target - dot(matrix, state.x)), matrix)
             # This much of the step is sure to descend, as the exponential is self-concordant.
             rise = jnp.maximum(change.max(), jnp.finfo(y.dtype).eps)
-            return _Iterate(state.x * jnp.exp(change * jnp.log1p(rise) / rise), change, state.count + 1)  # fmt: skip
+            return _Iterate(
+                state.x * jnp.exp(change * jnp.log1p(rise) / rise), change, state.steps + 1
+            )
 
         start = _Iterate(fixed_y, jnp.zeros_like(fixed_y), jnp.asarray(0))
         x, change, _ = jax.lax.while_loop(unconverged, improve, start)

@@ -61,7 +61,8 @@ def expand(profile: Profile, theta: Theta, free: Mask, unit: Theta) -> Local:
     """Newton's step from `theta`, in multiples of `unit`."""
 
     def equations(shift: Theta) -> tuple[Array, Array]:
-        return (profile.equations(theta + jnp.where(free, unit * shift, 0), free),) * 2
+        residual = profile.equations(theta + jnp.where(free, unit * shift, 0), free)
+        return residual, residual
 
     jacobian, residual = jax.jacfwd(equations, has_aux=True)(jnp.zeros_like(theta))
     inverse = pseudo_inverse(jacobian, FLAT)

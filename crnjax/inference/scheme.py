@@ -196,7 +196,9 @@ def _with_moves(problem: Problem, moves: Any, occupied: np.ndarray | None) -> Pr
     if sensitivity is None or moves is problem.moves:
         return problem
     if moves is None:
-        needs_no_more = occupied is None or occupied.all() or not isinstance(problem.observation, Margins)  # fmt: skip
+        needs_no_more = (
+            occupied is None or occupied.all() or not isinstance(problem.observation, Margins)
+        )
         if needs_no_more and len(problem.moves):
             return problem
         moves = sufficient_moves(sensitivity, occupied)
@@ -240,7 +242,11 @@ def _solve(scheme: AbstractScheme, method: ODE) -> Limit:
 
 @jax.jit
 def _read_trajectory(scheme: AbstractScheme, ts: Array, states: Array, ok: Array) -> Trajectory:
-    compiled, profile, values = compile_problem(scheme.problem), scheme._profile(), scheme.model.values  # fmt: skip
+    compiled, profile, values = (
+        compile_problem(scheme.problem),
+        scheme._profile(),
+        scheme.model.values,
+    )
 
     def read(state: Array) -> tuple[Array, ...]:
         x, theta = profile.split(state)

@@ -41,7 +41,9 @@ def _problem(design: Any, sensitivity: Any, parameters: Names, outcomes: Names) 
     empty = np.zeros((0, cells), np.int64)
     design = empty if design is None else design
     parameters = checked_names("parameters", parameters, "θ", len(design))
-    return Problem(design, sensitivity, empty, parameters, checked_names("outcomes", outcomes, "X", cells))  # fmt: skip
+    return Problem(
+        design, sensitivity, empty, parameters, checked_names("outcomes", outcomes, "X", cells)
+    )
 
 
 def _required(**arguments: Any) -> None:
@@ -65,7 +67,7 @@ class EProjection(AbstractScheme):
         dtype: `jnp.float32` to choose single precision.
 
     Example:
-        >>> e = crn.EProjection(prior=[1, 2, 1], sensitivity=[[1, 1, 0], [0, 0, 1]], observed=[9, 4])
+        >>> e = crn.EProjection([1, 2, 1], sensitivity=[[1, 1, 0], [0, 0, 1]], observed=[9, 4])
         >>> print(e.solve().x.round(9))
         [3. 6. 4.]
     """
@@ -85,7 +87,9 @@ class EProjection(AbstractScheme):
     ):
         _required(prior=prior, sensitivity=sensitivity)
         problem = _problem(None, sensitivity, None, outcomes)
-        vars(self).update(self._fields(problem, moves, resolve_dtype(dtype), prior, None, observed, x0))  # fmt: skip
+        vars(self).update(
+            self._fields(problem, moves, resolve_dtype(dtype), prior, None, observed, x0)
+        )
 
     @property
     def prior(self) -> Float[Array, " outcomes"]:
@@ -133,7 +137,9 @@ class MProjection(AbstractScheme):
     ):
         _required(design=design, counts=counts)
         problem = _problem(design, None, parameters, outcomes)
-        vars(self).update(self._fields(problem, None, resolve_dtype(dtype), base, theta0, None, counts))  # fmt: skip
+        vars(self).update(
+            self._fields(problem, None, resolve_dtype(dtype), base, theta0, None, counts)
+        )
 
     @property
     def counts(self) -> Float[Array, " outcomes"]:
@@ -177,7 +183,9 @@ class EM(AbstractScheme):
     ):
         _required(design=design, sensitivity=sensitivity)
         problem = _problem(design, sensitivity, parameters, outcomes)
-        vars(self).update(self._fields(problem, moves, resolve_dtype(dtype), base, theta0, observed, x0))  # fmt: skip
+        vars(self).update(
+            self._fields(problem, moves, resolve_dtype(dtype), base, theta0, observed, x0)
+        )
 
     @property
     def grouped(self) -> bool:

@@ -108,7 +108,7 @@ def read_statements(text: str) -> list[ReactionStatement | ValueStatement]:
         accepted = error.interactive_parser.choices()
         expected = [words for kind, words in _EXPECTED.items() if kind in accepted]
         cause = f"syntax error: unexpected {found}; expected {' or '.join(expected)}"
-        raise Mistake(cause, error.token) from None
+        raise Mistake(cause, error.pos_in_stream or 0) from None
 
 
 @cache
@@ -176,7 +176,7 @@ class _Builder(lark.Transformer):
         return _chain("+", [first, *terms], rest[0]) if rest else first
 
     def product(self, first: Expression, *rest: Any) -> Expression:
-        factors = [first]
+        factors: list[Expression] = [first]
         for operator, operand in zip(rest[::2], rest[1::2], strict=True):
             if operator == "*":
                 factors.append(operand)

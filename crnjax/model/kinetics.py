@@ -10,11 +10,12 @@ from functools import cached_property, lru_cache, reduce
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
-from scipy import sparse
 
 from ..network import Network, Reaction, Symbol
 from ..structure.stoichiometry import (
     StoichiometricSubspace,
+    channels,
+    graded_coordinates,
     stoichiometric_matrix,
     stoichiometric_subspace,
 )
@@ -26,6 +27,7 @@ MAX_WRITTEN_TERMS = 200
 
 Values = Float[Array, "parameters *lanes"]
 State = Float[Array, "species *lanes"]
+Reduced = Float[Array, "rank *lanes"]
 
 
 @lru_cache(maxsize=64)
@@ -39,40 +41,43 @@ class Kinetics:
     def __init__(self, network: Network):
         self.network = network
         self._stoichiometry = stoichiometric_matrix(network)
-        self._net, self._spread = self._channels()
+        self._changes, self._net = map(SparseMatrix, channels(network))
         factors = sum(len(reaction.reactants) for reaction in network.reactions)
         self.terms = len(network.species) + factors + self._stoichiometry.nnz
         self.written_out = self.terms <= MAX_WRITTEN_TERMS
-
-    def _channels(self) -> tuple[SparseMatrix, SparseMatrix]:
-        """Factor the stoichiometry, so that opposite reactions cancel before they are summed.
-
-        The rounding error of a fast equilibrium then points along that equilibrium's own
-        direction, where it dies out, and does not swamp the slow reactions.
-        """
-        channel_of, first_reaction, entries = {}, [], []
-        for index, change in enumerate(self.network.changes):
-            opposite = tuple((species, -amount) for species, amount in change)
-            if change not in channel_of:
-                channel_of[opposite] = (len(first_reaction), -1)
-                channel_of[change] = (len(first_reaction), 1)
-                first_reaction.append(index)
-            entries.append((*channel_of[change], index))
-        channels, signs, reactions = np.array(entries, dtype=int).reshape(-1, 3).T
-        net = sparse.coo_array((signs, (channels, reactions)), (len(first_reaction), len(entries)))
-        return SparseMatrix(net), SparseMatrix(self._stoichiometry[:, first_reaction])
 
     @cached_property
     def subspace(self) -> StoichiometricSubspace:
         return stoichiometric_subspace(self.network)
 
+    @cached_property
+    def _graded(self) -> tuple[SparseMatrix, SparseMatrix]:
+        basis, coordinates = graded_coordinates(self.network, self.subspace)
+        return SparseMatrix(basis), SparseMatrix(coordinates)
+
     def field(self, values: Values, t: ArrayLike, y: State) -> State:
         """dy/dt."""
+        return self._combine_channels(self._changes, values, t, y)
+
+    def reduced_field(self, values: Values, t: ArrayLike, y: State) -> Reduced:
+        """dy/dt, in coordinates of the stoichiometric subspace."""
+        return self._combine_channels(self._graded[1], values, t, y)
+
+    def prolong(self, change: Reduced) -> State:
+        """From those coordinates to the change of each species."""
+        basis, zero = self._graded[0], jnp.zeros((), change.dtype)
         if not self.written_out:
-            return self._spread @ (self._net @ self.fluxes(values, t, y))
+            return basis @ change
+        return stack(basis.rows(jnp.unstack(change), zero), change.shape[1:])
+
+    def _combine_channels(
+        self, matrix: SparseMatrix, values: Values, t: ArrayLike, y: State
+    ) -> Array:
+        if not self.written_out:
+            return matrix @ (self._net @ self.fluxes(values, t, y))
         zero = jnp.zeros((), y.dtype)
         fluxes = self._written_fluxes(self.network.reactions, values, t, y)
-        return stack(self._spread.rows(self._net.rows(fluxes, zero), zero), y.shape[1:])
+        return stack(matrix.rows(self._net.rows(fluxes, zero), zero), y.shape[1:])
 
     def turnover(self, values: Values, t: ArrayLike, y: State) -> State:
         """Production plus consumption: the size against which dy/dt is small or not."""

@@ -1,5 +1,6 @@
 """Constant sparse matrices, applied along the first axis of an array."""
 
+import itertools
 import operator
 from collections.abc import Sequence
 from functools import reduce
@@ -32,7 +33,7 @@ class SparseMatrix:
 
         return [
             reduce(operator.add, map(term, range(start, stop))) if stop > start else zero
-            for start, stop in zip(starts[:-1], starts[1:], strict=True)
+            for start, stop in itertools.pairwise(starts)
         ]
 
     def __matmul__(self, x: Float[Array, "columns *lanes"]) -> Float[Array, "rows *lanes"]:
@@ -41,7 +42,7 @@ class SparseMatrix:
         return jax.ops.segment_sum(
             weights * take(x, entries.col),
             entries.row,
-            num_segments=self.matrix.shape[0],
+            num_segments=len(self.matrix.indptr) - 1,
             indices_are_sorted=True,
             mode="promise_in_bounds",
         )

@@ -37,7 +37,7 @@ def escape(text: str) -> str:
 def named_lines(axes: Axes, xs: np.ndarray, columns: np.ndarray, names: Sequence[str]) -> None:
     """A line for each column. If there are too many to label, those that move least are grey."""
     by_range = np.argsort(-np.ptp(columns, axis=0), kind="stable")
-    labelled, others = np.sort(by_range[:MAX_LABELLED]), by_range[MAX_LABELLED:]
+    labelled, others = sorted(map(int, by_range[:MAX_LABELLED])), by_range[MAX_LABELLED:]
     lines, labels = [], [escape(names[index]) for index in labelled]
     for place, index in enumerate(labelled):
         dash, colour = divmod(place, len(COLOURS))

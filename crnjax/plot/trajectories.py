@@ -1,6 +1,7 @@
 """Concentrations over time."""
 
 import numpy as np
+from jaxtyping import Array
 from matplotlib.figure import Figure
 
 from ..errors import InputError
@@ -42,6 +43,6 @@ def trajectory(
     return figure
 
 
-def _require_one(ts: np.ndarray) -> None:
+def _require_one(ts: Array) -> None:
     if ts.ndim != 1:
         raise InputError("this result is a batch; plot one member of it")

@@ -103,4 +103,6 @@ def _slice(batch: PyTree, start: Any, size: int) -> PyTree:
 
 @jax.jit(donate_argnums=0)
 def _place(results: PyTree, part: PyTree, start: int) -> PyTree:
-    return jax.tree.map(lambda x, p: jax.lax.dynamic_update_slice_in_dim(x, p, start, 0), results, part)  # fmt: skip
+    return jax.tree.map(
+        lambda x, p: jax.lax.dynamic_update_slice_in_dim(x, p, start, 0), results, part
+    )

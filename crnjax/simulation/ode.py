@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from ..errors import InputError
 from ..model import Model
 from ..model.arrays import checked
-from ..solvers import Probe, Rodas5P, StepController, Switching, Tsit5
+from ..solvers import Dopri5, Probe, Rodas5P, StepController, Switching
 from ..solvers.lanes import Mode, lanewise, map_lanes
 from .scale import first_step, species_scale
 from .system import ReactionSystem
@@ -122,16 +122,17 @@ def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Arr
 
     solver = method.solver or Switching()
     if system.rank(len(y0)) == 0:
-        solver = Tsit5()  # nothing moves, and there is no matrix to factor
-    if ours := isinstance(solver, Switching | Rodas5P | Tsit5):
-        probe = None if mode == "value" or method.adjoint_solves else Probe(scale, atol / rtol)
+        solver = Dopri5()  # nothing moves, and there is no matrix to factor
+    if ours := isinstance(solver, Switching | Rodas5P | Dopri5):
+        unprobed = mode == "value" or method.adjoint_solves or method.dt is not None
+        probe = None if unprobed else Probe(scale, atol / rtol)
         solver = type(solver)(dense=len(ts) > 1, probe=probe)
     if not ours or method.adjoint_solves:
         atol = atol.min()  # these use it for states of other shapes too
 
     longest = jnp.inf if system.autonomous else jax.lax.stop_gradient(span) / 100
     longest = longest if method.max_step is None else method.max_step.astype(dtype)
-    controller = StepController(rtol, atol, longest)
+    controller, dt0 = StepController(rtol, atol, max_step=longest, first_step=dt0), None
     if method.dt is not None:
         controller, dt0 = diffrax.ConstantStepSize(), method.dt.astype(dtype)
     elif not ours and len(ts) > 1:
@@ -155,7 +156,7 @@ def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Arr
         throw=False,
     )
     counts = solution.result, *(solution.stats[f"num_{k}_steps"] for k in ("accepted", "rejected"))
-    return Run(solution.ys, *jax.tree.map(lambda x: jnp.asarray(x, jnp.int32), counts))
+    return Run(jnp.asarray(solution.ys), *jax.tree.map(lambda x: jnp.asarray(x, jnp.int32), counts))
 
 
 def tolerances(method: ODE, scale: Array) -> tuple[Array, Array]:

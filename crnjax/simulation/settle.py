@@ -24,9 +24,8 @@ class Verdict(NamedTuple):
     """How a state stands to the nearest steady state."""
 
     near: Bool[Array, ""]
-    # The rate of the fastest unstable mode, or 0; and whether the state has any part in one.
-    growth: Scalar
-    departing: Bool[Array, ""]
+    growth: Scalar  # the rate of the fastest unstable mode, or 0
+    departure: Scalar  # the state's relative distance from it along unstable modes
 
 
 class Settled(NamedTuple):
@@ -42,6 +41,8 @@ class _Progress(NamedTuple):
     stage: Array
     span: Scalar
     max_step: Scalar
+    growth: Scalar
+    rounding: Scalar  # what rounding errors may have grown to along unstable modes
 
 
 def settling_method(method: ODE, atol: State, max_steps: int) -> ODE:
@@ -75,34 +76,41 @@ def settle(model: Model, method: ODE, judge: Callable[[State, State], Verdict]) 
     Args:
         method: from `settling_method`.
     """
-    dtype = model.y0.dtype
-    longest = jnp.finfo(dtype).max ** 0.5
-    first_span = time_scale(model)
+    dtype, limits = model.y0.dtype, jnp.finfo(model.y0.dtype)
+    zero, first_span = jnp.zeros((), dtype), time_scale(model)
+    longest = jnp.minimum(limits.max**0.5, first_span / limits.eps**4)
 
     def unfinished(progress: _Progress) -> Bool[Array, ""]:
         healthy = progress.settled.result == diffrax.RESULTS.successful
-        in_time = (progress.stage < MAX_STAGES) & (progress.span < jnp.minimum(longest, 1e60 * first_span))  # fmt: skip
+        in_time = (progress.stage < MAX_STAGES) & (progress.span < longest)
         return healthy & in_time & ~progress.settled.arrived
 
     def advance(progress: _Progress) -> _Progress:
-        before, span = progress.settled, progress.span
+        before = progress.settled
         # Under vmap, members that have finished would otherwise run their stage again.
-        span = jnp.where(unfinished(progress), span, 0)
-        limited = eqx.tree_at(lambda m: m.max_step, method, jnp.minimum(method.max_step, progress.max_step))  # fmt: skip
-        run = integrate(model.replace(y0=before.y), jnp.zeros((), dtype), span[None], limited, span / 100)  # fmt: skip
+        span = jnp.where(unfinished(progress), progress.span, 0)
+        max_step = jnp.minimum(method.max_step, progress.max_step)
+        limited = eqx.tree_at(lambda method: method.max_step, method, max_step)
+        run = integrate(model.replace(y0=before.y), zero, span[None], limited, span / 100)
         # Rounding below zero could run away, and exactly zero could trap the state.
         y = jnp.where(jnp.abs(run.ys[0]) < method.atol, jnp.abs(run.ys[0]), run.ys[0])
-        verdict = judge(y, before.y)
-        healthy = run.result == diffrax.RESULTS.successful
-        arrived = healthy & verdict.near & ~verdict.departing
-        # Near a saddle, short stages keep rounding from growing into a departure, and short
-        # steps keep the solver from damping a real one.
-        next_span = jnp.clip(2 / verdict.growth, 2 * span, 30 * span)
-        max_step = jnp.maximum(1 / jnp.where(verdict.departing, verdict.growth, 0), next_span / 200)
-        settled = Settled(y, before.y, before.time + span, arrived, run.result)
-        return _Progress(settled, progress.stage + 1, next_span, max_step)
+        near, growth, departure = judge(y, before.y)
 
-    zero, no = jnp.zeros((), dtype), jnp.asarray(False)
-    start = Settled(model.y0, model.y0, zero, no, diffrax.RESULTS.successful)
-    progress = _Progress(start, jnp.asarray(0), first_span, jnp.asarray(jnp.inf, dtype))
+        # A symmetric start ends on a saddle, and only rounding would carry it away. So stages
+        # stay short there, and a departure counts only if rounding cannot explain it.
+        rounding = progress.rounding * jnp.exp(span * jnp.minimum(growth, progress.growth))
+        rounding = jnp.minimum(rounding, limits.eps ** (1 / 3))
+        departing = ~(departure <= rounding)
+        next_span = jnp.clip(2 / growth, 2 * span, 30 * span)
+        # Long implicit steps would damp a real departure.
+        max_step = jnp.maximum(1 / jnp.where(departing, growth, 0), next_span / 200)
+
+        arrived = (run.result == diffrax.RESULTS.successful) & near & ~departing
+        settled = Settled(y, before.y, before.time + span, arrived, run.result)
+        return _Progress(settled, progress.stage + 1, next_span, max_step, growth, rounding)
+
+    start = Settled(model.y0, model.y0, zero, jnp.asarray(False), diffrax.RESULTS.successful)
+    progress = _Progress(
+        start, jnp.asarray(0), first_span, zero + jnp.inf, zero, zero + 1e3 * limits.eps
+    )
     return jax.lax.while_loop(unfinished, advance, progress).settled

@@ -15,7 +15,7 @@ from .failure import poison, raise_on_failure
 from .ode import ODE, integrate
 from .solution import Solution
 
-RESULTS = diffrax.RESULTS
+RESULTS: Any = diffrax.RESULTS  # type checkers miss the members that it inherits
 
 
 def simulate(
@@ -48,7 +48,9 @@ def simulate(
         if not is_traced(t0):
             require("ts", ts, ts >= t0, f"at or after t0 = {t0:g}")
     solution, failures = _simulate(model, t0, ts, method)
-    return raise_on_failure(solution, list(zip(failures, _CAUSES, strict=True))) if throw else solution  # fmt: skip
+    return (
+        raise_on_failure(solution, list(zip(failures, _CAUSES, strict=True))) if throw else solution
+    )
 
 
 def model_and_method(model: Any, method: Any) -> tuple[Model, ODE]:

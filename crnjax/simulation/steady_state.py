@@ -115,8 +115,8 @@ def _judge(model: Model, y: State, rtol: Scalar, atol: State) -> Verdict:
     growth = _growth(eigenvalues)
     shares = jnp.linalg.solve(modes, distance[independent].astype(modes.dtype))
     unstable = jnp.abs(dot(modes, jnp.where(growth > 0, shares, 0)))
-    rounding = 1e3 * jnp.finfo(y.dtype).eps * (jnp.abs(y) + atol)[independent]
-    return Verdict(near, growth.max(initial=0), growth.any() & ~jnp.all(unstable <= rounding))
+    departure = (unstable / (jnp.abs(y) + atol)[independent]).max(initial=0)
+    return Verdict(near, growth.max(initial=0), jnp.where(growth.any(), departure, 0))
 
 
 def _polish(model: Model, y: State, rtol: Scalar, atol: State) -> State:
@@ -149,7 +149,9 @@ def _steady_state(model: Model, method: ODE) -> tuple[SteadyState, tuple[Bool[Ar
         shift = _without_derivatives_unless(regular, shift)
     else:
         # Where reactions run dry, the end can depend on the path, as in A -> B, A -> C.
-        slowest = jnp.where(rates > 1e-14 * rates.max(initial=0), rates, jnp.inf).min(initial=jnp.inf)  # fmt: skip
+        slowest = jnp.where(rates > 1e-14 * rates.max(initial=0), rates, jnp.inf).min(
+            initial=jnp.inf
+        )
         horizon = jnp.where(ok & ~regular, jnp.maximum(30 * settled.time, 40 / slowest), 0)
         shift = jnp.where(regular, shift, _shift_along_path(model, horizon, method))
 

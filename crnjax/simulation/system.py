@@ -1,12 +1,9 @@
 """A model in the form that the solvers take."""
 
 import equinox as eqx
-import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from ..model.kinetics import Kinetics, kinetics
-from ..model.sparse import SparseMatrix, stack, take
 from ..network import Network
 from ..solvers.system import AbstractSystem, PerLane, Reduced, States
 
@@ -38,25 +35,8 @@ class ReactionSystem(AbstractSystem):
     def cost(self, size: int) -> int:
         return 2 * self.kinetics.terms
 
-    def restrict(self, change: States) -> Reduced:
-        independent = self.kinetics.subspace.independent
-        if self.kinetics.written_out:
-            rows = jnp.unstack(change)
-            return jnp.stack([rows[i] for i in independent])
-        return take(change, independent)
+    def reduced_field(self, t: PerLane, y: States) -> Reduced:
+        return self.kinetics.reduced_field(self.values, self.t0 + t, y)
 
     def prolong(self, change: Reduced) -> States:
-        return self._apply(self.kinetics.subspace.link, change)
-
-    def rounding(self, y: States) -> States | float:
-        link = np.abs(self.kinetics.subspace.link)
-        sums = link * (np.count_nonzero(link, axis=1) > 1)[:, None]
-        if not sums.any():
-            return 0.0
-        return 16 * jnp.finfo(y.dtype).eps * self._apply(sums, jnp.abs(self.restrict(y)))
-
-    def _apply(self, matrix: np.ndarray, x: Reduced) -> States:
-        if self.kinetics.written_out:
-            rows = SparseMatrix(matrix).rows(jnp.unstack(x), jnp.zeros((), x.dtype))
-            return stack(rows, x.shape[1:])
-        return SparseMatrix(matrix) @ x
+        return self.kinetics.prolong(change)

@@ -28,21 +28,26 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
     Args:
         atol: one number, or one for each component, in the structure of the state.
         max_step: the longest step allowed.
+        first_step: used if the solve has no `dt0`; by default a millionth of the time span.
     """
 
     rtol: Any  # pyright: ignore[reportIncompatibleVariableOverride]
     atol: Any  # pyright: ignore[reportIncompatibleVariableOverride]
     max_step: Any = jnp.inf
+    first_step: Any = None
     norm: Callable[[PyTree], Array] = max_norm  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def wrap(self, direction: Any) -> "StepController":
         return self
 
     def init(self, terms, t0, t1, y0, dt0, args, func, error_order) -> tuple[Any, None]:
-        step = 1e-6 * (t1 - t0) if dt0 is None else dt0
-        return t0 + jax.lax.stop_gradient(jnp.minimum(step, self.max_step)), None
+        step = next(x for x in (dt0, self.first_step, 1e-6 * (t1 - t0)) if x is not None)
+        step = jax.lax.stop_gradient(jnp.minimum(step, self.max_step))
+        return t0 + step, None
 
-    def adapt_step_size(self, t0, t1, y0, y1_candidate, args, y_error, error_order, controller_state):  # fmt: skip
+    def adapt_step_size(
+        self, t0, t1, y0, y1_candidate, args, y_error, error_order, controller_state
+    ):
         def ratio(atol: Any, y0: Array, y1: Array, error: Array) -> Array:
             allowed = atol + self.rtol * jnp.maximum(jnp.abs(y0), jnp.abs(y1))
             # NaN is mapped to infinity here, since a maximum does not always pass it on.

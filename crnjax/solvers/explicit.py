@@ -1,37 +1,39 @@
-"""The explicit Runge-Kutta pair of order 5(4) of Tsitouras (2011)."""
+"""The explicit Runge-Kutta pair of order 5(4) of Dormand and Prince (1980).
+
+The pair of Tsitouras is often cheaper, but on second-order kinetics its error estimate passes
+through zero at ordinary step sizes, and lets errors of ten times the tolerance through.
+"""
 
 import diffrax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .step import Step, combine
 from .kernels import computed_once, row
 from .stages import run_stages
+from .step import Step, combine
 from .system import AbstractSystem, PerLane, States
 
-_TABLEAU = diffrax.Tsit5.tableau
+_TABLEAU = diffrax.Dopri5.tableau
 _STAGES = 7
 _NODES = np.array([0, *_TABLEAU.c])
 _WEIGHTS = np.array([np.pad(a, (0, _STAGES - len(a))) for a in ([], *_TABLEAU.a_lower)])
-# On second-order kinetics the published estimate is several times smaller than the true error.
-_ERROR = (4 * _TABLEAU.b_error).tolist()
+# diffrax's tableau has two thirds of the classical estimate, too little for such kinetics.
+_ERROR = (1.5 * _TABLEAU.b_error).tolist()
 
 
 def _dense_weights() -> list[list[float]]:
-    """The weight of each stage in each power of the quartic that diffrax's own Tsit5 uses."""
-    expand = np.polynomial.polynomial.polyfromroots
-    times = np.polynomial.polynomial.polymul
-    weights = [
-        -1.0530884977290216 * times(expand([0, 1.3299890189751412]), [0.7139816917074209, -1.4364028541716351, 1]),
-        0.1017 * np.array([0, 0, 1.2949852507374631, -2.1966568338249754, 1]),
-        2.490627285651252793 * np.array([0, 0, 1.57803468208092486, -2.38535645472061657, 1]),
-        -16.54810288924490272 * expand([0, 0, 1.21712927295533244, 0.61620406037800089]),
-        47.37952196281928122 * expand([0, 0, 1.203071208372362603, 0.658047292653547382]),
-        -34.87065786149660974 * expand([0, 0, 1.2, 2 / 3]),
-        2.5 * expand([0, 0, 1, 0.6]),
-    ]  # fmt: skip
-    return np.array(weights).T[1:].tolist()
+    """The weight of each stage in each power of Shampine's quartic.
+
+    It is the cubic that matches the states and slopes at both ends, plus s^2 (1 - s)^2 bulge.
+    """
+    first, last, whole = np.eye(_STAGES)[0], np.eye(_STAGES)[-1], _WEIGHTS[-1]
+    bulge = np.array([
+        -12715105075 / 11282082432, 0, 87487479700 / 32700410799, -10690763975 / 1880347072,
+        701980252875 / 199316789632, -1453857185 / 822651844, 69997945 / 29380423,
+    ])  # fmt: skip
+    square, cube = 3 * whole - 2 * first - last, first + last - 2 * whole
+    return np.array([first, square + bulge, cube - 2 * bulge, bulge]).tolist()
 
 
 _DENSE = _dense_weights()

@@ -136,8 +136,11 @@ def _cotangent(kernel: _Kernel, varied: tuple[int, ...], primals: Sequence[Array
         else:
             gradients = jax.vjp(function, *point)[1](cotangents)
         # A discarded result, such as a rejected step that overflowed, must not give 0 * inf.
-        discarded = sum(_lane_sum(jnp.abs(x)) for x in cotangents) == 0
-        return [jnp.where(discarded[(None,) * (x.ndim - 1)] & ~jnp.isfinite(x), 0, x) for x in gradients]  # fmt: skip
+        discarded = jnp.equal(sum(_lane_sum(jnp.abs(x)) for x in cotangents), 0)
+        return [
+            jnp.where(jnp.broadcast_to(discarded, x.shape) & ~jnp.isfinite(x), 0, x)
+            for x in gradients
+        ]
 
     outputs = tuple(ShapedArray(primals[i].shape[:-1], primals[i].dtype) for i in varied)
     return _Kernel(run, outputs, is_derivative=True)

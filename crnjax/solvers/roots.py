@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 Residual = Callable[[Float[Array, " unknowns"]], Float[Array, " equations"]]
 
@@ -32,7 +32,7 @@ class PseudoInverse(NamedTuple):
         return self.column_scale * dot(weights, self.right)
 
 
-def dot(a: Array, b: Array) -> Array:
+def dot(a: ArrayLike, b: ArrayLike) -> Array:
     """A matrix product in full precision, which a GPU otherwise lowers for float32."""
     return jnp.matmul(a, b, precision="highest")
 

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .linear import factor
-from .step import Step, combine
 from .kernels import computed_once, row, sum_rows
+from .linear import factor
 from .stages import run_stages
+from .step import Step, combine
 from .system import AbstractSystem, PerLane, Reduced, States
 
 # fmt: off
@@ -70,14 +70,14 @@ def rosenbrock_step(
     solve = factor(jnp.eye(rank, dtype=y0.dtype)[..., None] / _GAMMA - scaled_jacobian)
     in_time = None
     if not system.autonomous:
-        in_time = jax.jvp(lambda t: system.field(t, y0), (t,), (h,))[1]
+        in_time = jax.jvp(lambda t: system.reduced_field(t, y0), (t,), (h,))[1]
 
     def stage(i: Array, displacement: Reduced, earlier: Reduced) -> Reduced:
         y = y0 + system.prolong(computed_once(displacement))
-        slope = system.field(t + row(nodes, i) * h, y)
+        slope = system.reduced_field(t + row(nodes, i) * h, y)
         if in_time is not None:
             slope = slope + row(drift, i) * in_time
-        return solve(h[None] * computed_once(system.restrict(slope)) + earlier)
+        return solve(h[None] * computed_once(slope) + earlier)
 
     tables = [table[:stages, :stages] for table in (_STATE_TABLE, _COUPLING_TABLE)]
     increments = run_stages(stage, tables, scaled_jacobian[0], reverse)
@@ -92,7 +92,7 @@ def rosenbrock_step(
     trace = sum_rows(sum_rows(scaled_jacobian * scaled_jacobian.swapaxes(0, 1)))
     return Step(
         y1=y0 + change(_SOLUTION),
-        error=jnp.maximum(error - system.rounding(y0), 0),
+        error=error,
         polynomial=jnp.stack([change(w) for w in _DENSE.tolist()]) if dense else None,
         stretched=jnp.sqrt(jnp.abs(jax.lax.stop_gradient(trace)))[None],
         unstretched=jnp.ones((1, len(h)), y0.dtype),

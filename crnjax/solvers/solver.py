@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from .explicit import explicit_step
+from .kernels import computed_once, sum_rows
 from .lanes import Mode, count_lanes, lanewise, widen
 from .rosenbrock import rosenbrock_step
 from .step import PolynomialInterpolation, Step
-from .kernels import computed_once, sum_rows
 from .system import AbstractSystem, PerLane, States, TermSystem, flatten, unflatten
 
 Method = Callable[[AbstractSystem, PerLane, PerLane, States, bool, bool], Step]
@@ -52,7 +52,7 @@ class _Outcome(NamedTuple):
 class _AbstractSolver(diffrax.AbstractAdaptiveSolver):
     term_structure: ClassVar = diffrax.AbstractTerm
     interpolation_cls: ClassVar = PolynomialInterpolation
-    methods: eqx.AbstractClassVar[tuple[Method, ...]]
+    methods: ClassVar[tuple[Method, ...]]
 
     # Whether the solution is wanted between steps. If not, it is interpolated linearly.
     dense: bool = eqx.field(default=True, static=True)
@@ -96,7 +96,7 @@ class _AbstractSolver(diffrax.AbstractAdaptiveSolver):
         return y1, error, {"y0": y0, "polynomial": polynomial}, state, diffrax.RESULTS.successful
 
 
-class Tsit5(_AbstractSolver):
+class Dopri5(_AbstractSolver):
     """An explicit method of order 5, for systems that are not stiff."""
 
     methods: ClassVar = (explicit_step,)
@@ -109,7 +109,7 @@ class Rodas5P(_AbstractSolver):
 
 
 class Switching(_AbstractSolver):
-    """`Tsit5` while the system is not stiff, and `Rodas5P` while it is.
+    """`Dopri5` while the system is not stiff, and `Rodas5P` while it is.
 
     Each member of a batch switches on its own evidence alone.
     """
@@ -208,10 +208,11 @@ def _relative_cost(system: AbstractSystem, size: int) -> float:
 def _count(tally: PerLane, stiffness: PerLane, cost: float) -> PerLane:
     """Switch method after a run of steps that the other method would have done for less.
 
-    Explicit steps become unstable past 3.5 times the fastest time scale, and are held back by
-    it from about 1.5. Implicit steps pay only if they are longer by their relative cost.
+    Explicit steps become unstable past 3.3 times the fastest time scale. They are held back by
+    it from about 1.5, and at tight tolerances sooner, so shorter steps count a little too.
+    Implicit steps pay only if they are longer by their relative cost.
     """
-    explicit = jnp.where(stiffness > 1.5**2, tally + 1, jnp.maximum(tally - 0.5, 0))
+    explicit = tally + jnp.minimum(stiffness / 1.5**2, 1) ** 2
     implicit = jnp.where(stiffness < cost**2, tally - 1, jnp.minimum(tally + 1, -1))
     return jnp.where(
         tally < 0,

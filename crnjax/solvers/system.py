@@ -20,8 +20,8 @@ class AbstractSystem(eqx.Module):
     """A vector field whose methods work on many lanes at once, its own leaves included.
 
     A field with linear invariants moves within a subspace. Implicit methods solve their linear
-    systems in its coordinates, which `restrict` and `prolong` define, because the full matrix
-    becomes singular as the step grows.
+    systems in its coordinates, which `reduced_field` and `prolong` define, because the full
+    matrix becomes singular as the step grows.
     """
 
     @abc.abstractmethod
@@ -38,22 +38,18 @@ class AbstractSystem(eqx.Module):
         """Roughly how many operations one evaluation of the field takes."""
         return 10 * size
 
-    def restrict(self, change: States) -> Reduced:
-        return change
+    def reduced_field(self, t: PerLane, y: States) -> Reduced:
+        return self.field(t, y)
 
     def prolong(self, change: Reduced) -> States:
         return change
-
-    def rounding(self, y: States) -> States | float:
-        """The error that `prolong` makes however small the step."""
-        return 0.0
 
     def jacobian(self, t: PerLane, y: States) -> Float[Array, "rank rank lanes"]:
         """The Jacobian within the subspace, transposed: the first axis is the column."""
 
         def column(unit: Float[Array, " rank"]) -> Reduced:
             direction = jnp.broadcast_to(self.prolong(unit[:, None]), y.shape)
-            return self.restrict(jax.jvp(lambda y: self.field(t, y), (y,), (direction,))[1])
+            return jax.jvp(lambda y: self.reduced_field(t, y), (y,), (direction,))[1]
 
         return jax.vmap(column)(jnp.eye(self.rank(len(y)), dtype=y.dtype))
 

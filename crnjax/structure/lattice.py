@@ -1,14 +1,16 @@
 """Exact linear algebra over the integers."""
 
 import math
+from typing import Any
 
 import flint
 import numpy as np
 from jaxtyping import Float, Int
 
 
-def _exact(matrix: Int[np.ndarray, "rows columns"]) -> flint.fmpz_mat:
-    return flint.fmpz_mat(*matrix.shape, matrix.ravel().tolist())
+def _exact(matrix: Int[np.ndarray, "rows columns"]) -> Any:
+    rows, columns = matrix.shape
+    return flint.fmpz_mat(rows, columns, matrix.ravel().tolist())
 
 
 def _array(matrix: flint.fmpz_mat) -> np.ndarray:

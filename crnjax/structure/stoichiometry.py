@@ -40,6 +40,56 @@ def stoichiometric_subspace(network: Network) -> StoichiometricSubspace:
     return StoichiometricSubspace(order[pivots], rows.T[np.argsort(order)])
 
 
+class Channels(NamedTuple):
+    """The stoichiometric matrix as `changes @ net`. Opposite reactions share a channel.
+
+    Their fluxes then cancel before they are summed with others, so that the rounding error of
+    a fast equilibrium points along its own direction, where it dies out.
+    """
+
+    changes: sparse.csr_array  # species by channels
+    net: sparse.csr_array  # channels by reactions
+
+
+def channels(network: Network) -> Channels:
+    channel_of, first_reaction, entries = {}, [], []
+    for index, change in enumerate(network.changes):
+        if change not in channel_of:
+            opposite = tuple((species, -amount) for species, amount in change)
+            channel_of[opposite] = (len(first_reaction), -1)
+            channel_of[change] = (len(first_reaction), 1)
+            first_reaction.append(index)
+        entries.append((*channel_of[change], index))
+    rows, signs, columns = np.array(entries, dtype=int).reshape(-1, 3).T
+    net = sparse.csr_array((signs, (rows, columns)), (len(first_reaction), len(entries)))
+    return Channels(stoichiometric_matrix(network)[:, first_reaction], net)
+
+
+def graded_coordinates(
+    network: Network, subspace: StoichiometricSubspace
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """The channels' changes as `basis @ coordinates`, for well-conditioned linear systems.
+
+    At large counts a reversible reaction of high order can be 1e20 times faster than others on
+    the same species, whose rates are then lost in any sum with it. So each such reaction gets
+    its own direction as a coordinate, the highest orders first. Species supply the rest.
+    """
+    changes, net = channels(network)
+    orders = np.array([sum(n for _, n in each.reactants) for each in network.reactions])
+    gained, lost = (changes * (changes > 0)).sum(axis=0), (-changes * (changes < 0)).sum(axis=0)
+    reversible = net.minimum(0).sum(axis=1) < 0
+    high_order = (abs(net) @ (orders >= 3)) > 0
+    fast = np.flatnonzero(reversible & high_order & (gained * lost >= 2))
+    in_species = changes[subspace.independent]
+    if len(fast) == 0:
+        return sparse.csr_array(subspace.link), in_species
+    fast = fast[np.argsort(-(gained + lost)[fast], kind="stable")]
+    identity = np.eye(len(subspace.independent), dtype=int)
+    pivots, rows = row_reduce(np.c_[in_species[:, fast].toarray(), identity, in_species.toarray()])
+    basis = np.c_[changes[:, fast].toarray(), subspace.link][:, pivots]
+    return sparse.csr_array(basis), sparse.csr_array(rows[:, len(fast) + len(identity) :])
+
+
 def is_consistent(network: Network) -> bool:
     """Whether all reactions can go on at once without changing the state.
 
@@ -48,7 +98,7 @@ def is_consistent(network: Network) -> bool:
     from scipy.optimize import linprog
 
     matrix = stoichiometric_matrix(network)
-    species, reactions = matrix.shape
+    species, reactions = len(network.species), len(network.reactions)
     return reactions == 0 or bool(
         linprog(np.zeros(reactions), A_eq=matrix, b_eq=np.zeros(species), bounds=(1, None)).success
     )

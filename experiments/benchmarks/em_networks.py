@@ -60,10 +60,14 @@ class Job(NamedTuple):
 
 def compare(example: int, frequencies: bool, count: int) -> list[str]:
     model, starts = load_example(str(example)).em.model, random_starts(count, frequencies)
-    reference = np.array([
-        solve_ivp(lambda t, y: field(example, y, list), (0, END), y0, "LSODA", rtol=1e-12, atol=1e-14).y[:, -1]
-        for y0 in starts[:CHECKED]
-    ])  # fmt: skip
+    reference = np.array(
+        [
+            solve_ivp(
+                lambda t, y: field(example, y, list), (0, END), y0, "LSODA", rtol=1e-12, atol=1e-14
+            ).y[:, -1]
+            for y0 in starts[:CHECKED]
+        ]
+    )
     on_device, vmapped = jnp.asarray(starts), jax.jit(jax.vmap(final_state, (0, None)))
     ours = measure(lambda: crn.ensemble(final_state, on_device, args=(model,)))
     plain = measure(lambda: vmapped(on_device, model))
@@ -91,9 +95,17 @@ def main() -> None:
     count = parser.parse_args().starts
     set_up()
     print_table(
-        ["Network", "`ensemble`", "`jax.vmap`", "Stock diffrax", "RoadRunner", "Speed-up", "Our error"],
+        [
+            "Network",
+            "`ensemble`",
+            "`jax.vmap`",
+            "Stock diffrax",
+            "RoadRunner",
+            "Speed-up",
+            "Our error",
+        ],
         (compare(example, each, count) for each in (False, True) for example in (9, 10, 11)),
-    )  # fmt: skip
+    )
 
 
 if __name__ == "__main__":

@@ -71,7 +71,8 @@ def sbml(model: Model) -> str:
                 return math(Operation("/", (Number(1), Operation("+", (Number(1), decay)))))
             case Operation(operator, operands):
                 tags = {"+": "plus", "-": "minus", "*": "times", "/": "divide", "^": "power"}
-                return f"<apply><{tags.get(operator, operator)}/>{''.join(map(math, operands))}</apply>"
+                inner = "".join(map(math, operands))
+                return f"<apply><{tags.get(operator, operator)}/>{inner}</apply>"
 
     def side(tag: str, counts: tuple) -> str:
         items = (f'<speciesReference species="{ids[s]}" stoichiometry="{n}"/>' for s, n in counts)

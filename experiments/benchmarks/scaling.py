@@ -36,7 +36,10 @@ def jobs() -> Iterator[tuple[str, object]]:
     die, abo = load_example("example9").em.model, load_example("abo").em
     for count in (10**5, 10**6):
         starts = jnp.asarray(random_starts(count, frequencies=False))
-        yield f"`ensemble`, {count:,} runs of Example 9", lambda s=starts: crn.ensemble(final_state, s, args=(die,))  # fmt: skip
+        yield (
+            f"`ensemble`, {count:,} runs of Example 9",
+            lambda s=starts: crn.ensemble(final_state, s, args=(die,)),
+        )
     if jax.default_backend() == "cpu":
         print(f"| Peak memory of the process so far | | {peak_megabytes():.0f} MB |")
     del starts
@@ -44,7 +47,10 @@ def jobs() -> Iterator[tuple[str, object]]:
     yield "`simulate`, one run of Example 9", lambda: crn.simulate(die, [10.0])
     decay = crn.parse("A ->; A = 1")
     for count in (10**4, 10**5):
-        yield f"`simulate`, decay at {count:,} times", lambda n=count: crn.simulate(decay, np.linspace(0, 5, n))  # fmt: skip
+        yield (
+            f"`simulate`, decay at {count:,} times",
+            lambda n=count: crn.simulate(decay, np.linspace(0, 5, n)),
+        )
     gradient = jax.jit(jax.vmap(jax.grad(lambda y0: final_state(y0, die)[0])))
     yield "Gradients of 1,024 runs of Example 9", lambda: gradient(random_starts(1024, False))
     yield "`steady_state`, Example 9", lambda: crn.steady_state(die)
@@ -58,7 +64,10 @@ def jobs() -> Iterator[tuple[str, object]]:
     yield "`fit`, 32 starts, latent classes, 32 outcomes", lambda: small.fit(key=jax.random.key(0))
     if jax.default_backend() == "cpu":
         command = [sys.executable, "-m", "crnjax", "em", "--example", "abo"]
-        yield "`crnjax em --example abo`", lambda: subprocess.run(command, check=True, capture_output=True).stdout  # fmt: skip
+        yield (
+            "`crnjax em --example abo`",
+            lambda: subprocess.run(command, check=True, capture_output=True).stdout,
+        )
 
 
 def peak_megabytes() -> float:

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import crnjax as crn
-from crnjax.solvers import Tsit5
+from crnjax.solvers import Dopri5
 
 
 def test_hard_gradients_of_a_second_order_reaction():
@@ -85,9 +85,9 @@ def test_forward_mode_by_default_and_by_its_adjoint():
 @pytest.mark.parametrize(
     "options",
     [
-        {"adjoint": diffrax.BacksolveAdjoint(), "solver": Tsit5()},
-        {"adjoint": diffrax.DirectAdjoint(), "solver": Tsit5(), "max_steps": 16},
-        {"adjoint": diffrax.RecursiveCheckpointAdjoint(checkpoints=2), "solver": diffrax.Tsit5()},
+        {"adjoint": diffrax.BacksolveAdjoint(), "solver": Dopri5()},
+        {"adjoint": diffrax.DirectAdjoint(), "solver": Dopri5(), "max_steps": 16},
+        {"adjoint": diffrax.RecursiveCheckpointAdjoint(checkpoints=2), "solver": diffrax.Dopri5()},
     ],
     ids=lambda options: type(options["adjoint"]).__name__,
 )
@@ -96,5 +96,5 @@ def test_stock_adjoints(options):
 
 
 def test_second_derivative():
-    second = jax.grad(jax.grad(lambda k: decayed(k, solver=Tsit5())))(0.7)
+    second = jax.grad(jax.grad(lambda k: decayed(k, solver=Dopri5())))(0.7)
     assert_allclose(second, 4 * np.exp(-1.4), rtol=1e-4)

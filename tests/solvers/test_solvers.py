@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from crnjax.solvers import Rodas5P, Switching, Tsit5
+from crnjax.solvers import Dopri5, Rodas5P, Switching
 from crnjax.solvers.linear import factor
 
 
@@ -28,7 +28,7 @@ def solve(solver, t0, t1, dt, ts, **options):
     return jnp.column_stack([solution.ys["a"], solution.ys["b"]])
 
 
-@pytest.mark.parametrize("solver", [Tsit5(), Rodas5P()], ids=["Tsit5", "Rodas5P"])
+@pytest.mark.parametrize("solver", [Dopri5(), Rodas5P()], ids=["Dopri5", "Rodas5P"])
 def test_order_five_at_the_steps_and_between_them(solver):
     ts, steps = np.linspace(0, 2, 998), np.array([1 / 8, 1 / 16, 1 / 32])
     errors = np.abs(jax.vmap(lambda dt: solve(solver, 0.0, 2.0, dt, ts))(steps) - exact(ts))
