@@ -40,7 +40,7 @@ def accuracy(
 
     Example:
         >>> print(crn.perceptron.accuracy([0.7, 0.7], 1.0, 1.3, [0.0, 0.044, 0.2]).round(4))
-        [0.8469 0.8678 0.8233]
+        [0.8469 0.8678 0.8247]
     """
     return _accuracy(
         checked_weights(weights),

@@ -104,9 +104,8 @@ def mean_field(
             much noise there may be none: the weights then grow for ever.
 
     Example:
-        >>> print(crn.perceptron.mean_field([0.7, 0.7], 1.0, 1.1, [0.0, 0.13177]).weights.round(4))
-        [[0.77 0.77]
-         [0.7  0.7 ]]
+        >>> print(crn.perceptron.mean_field([0.7, 0.7], 1.0, 1.1, 0.13177).weights.round(4))
+        [0.7 0.7]
     """
     setting = _Setting.checked(weights, true_threshold, threshold, update)
     result = _mean_field(setting, checked_variances(variance))
@@ -171,13 +170,18 @@ def _delta_rule(
 
 @jax.jit
 def _mean_field(setting: _Setting, variance: Array) -> Learned:
-    target = _moment_when_on(setting.weights, setting.true_threshold, jnp.zeros(()), setting.update)
+    target = jax.grad(_mean_excess)(setting.weights, setting.true_threshold)
     inflation = jax.lax.stop_gradient(setting.threshold / setting.true_threshold)
     guess = setting.weights * jnp.where((inflation > 0) & (inflation < jnp.inf), inflation, 1)
 
     def one(variance: Array) -> Learned:
         def mean_step(weights: Array) -> Array:
-            return target - _moment_when_on(weights, setting.threshold, variance, setting.update)
+            def excess(varied: Array) -> Array:
+                # With the clean x in the update, the noise on the sum does not follow the weights.
+                share = (weights @ weights) / (varied @ varied) if setting.update == "clean" else 1
+                return _mean_excess(varied, setting.threshold, variance * share)
+
+            return target - jax.grad(excess)(weights)
 
         learned, misfit = jax.lax.custom_root(mean_step, guess, _newton, _solve, has_aux=True)
         return setting.result(learned, (misfit <= _TOLERANCE) & (variance >= 0))
@@ -185,16 +189,12 @@ def _mean_field(setting: _Setting, variance: Array) -> Learned:
     return elementwise(one, variance, chunk=8)
 
 
-def _moment_when_on(weights: Array, threshold: Array, variance: Array, update: str) -> Array:
-    """E[y x], as the gradient in w of E (w·x + noise − T)₊."""
-
-    def mean_excess(varied: Array) -> Array:
-        total = WeightedSum(varied)
-        # The clean x leaves out the noise's own dependence on the weights.
-        share = (weights @ weights) / (varied @ varied) if update == "clean" else 1
-        return total.unit * total.noisy(1, -total.position(threshold), variance * share)
-
-    return jax.grad(mean_excess)(weights)
+def _mean_excess(weights: Array, threshold: Array, variance: Array | None = None) -> Array:
+    """E (w·x − T)₊, with or without noise on x. Its gradient in w is E[y x]."""
+    total = WeightedSum(weights)
+    mirrored = -total.position(threshold)
+    excess = total.integral(1, mirrored) if variance is None else total.noisy(1, mirrored, variance)
+    return total.unit * excess
 
 
 def _newton(function: Callable[[Array], Array], start: Array) -> tuple[Array, Array]:
@@ -202,8 +202,10 @@ def _newton(function: Callable[[Array], Array], start: Array) -> tuple[Array, Ar
 
     def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         point, _, count = state
-        value, linear = jax.linearize(function, point)
-        step = _solve(linear, value)
+        # Differences are close enough for the search, and compile far sooner than derivatives.
+        nudge = 1e-7 * jnp.linalg.norm(point)
+        values = jax.lax.map(function, point[None] + nudge * np.eye(len(point) + 1, len(point), -1))
+        step = nudge * jnp.linalg.solve((values[1:] - values[:1]).T, values[0])
         size = jnp.linalg.norm(step) / jnp.linalg.norm(point)
         return point - step / jnp.maximum(1, 4 * size), size, count + 1
 

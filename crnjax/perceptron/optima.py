@@ -32,7 +32,7 @@ def optimal_threshold(weights: Any, true_threshold: Any, variance: Any) -> Float
     always on.
 
     Example:
-        >>> print(crn.perceptron.optimal_threshold([0.7, 0.7], 1.0, 0.1).round(4))
+        >>> round(float(crn.perceptron.optimal_threshold([0.7, 0.7], 1.0, 0.1)), 4)
         1.313
     """
     return _optimal_thresholds(
@@ -49,7 +49,7 @@ def optimal_variance(weights: Any, true_threshold: Any, threshold: Any) -> Float
     than the toss of a coin, which endless noise approaches.
 
     Example:
-        >>> print(crn.perceptron.optimal_variance([0.7, 0.7], 1.0, 1.3).round(4))
+        >>> round(float(crn.perceptron.optimal_variance([0.7, 0.7], 1.0, 1.3)), 4)
         0.0439
     """
     return _optimal_variances(

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..simulation import ODE, Solution, simulate
 from ..simulation.simulate import model_and_method
-from ..solvers import Tsit5
+from ..solvers import Dopri5
 from .circuit import GeneCircuit
 
 
@@ -45,7 +45,7 @@ def run_switch(
     completed = ODE(
         method.rtol,
         method.rtol / 10 if method.atol is None else method.atol,
-        solver=method.solver or Tsit5(),
+        solver=method.solver or Dopri5(),
         adjoint=method.adjoint,
         dt=method.dt,
         max_step=method.max_step,

@@ -11,23 +11,20 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from ..errors import InputError
 from ..model.arrays import checked
-from ..simulation import ODE
 from ..simulation.failure import poison, raise_on_failure
 from .arguments import checked_choice, checked_count, checked_examples, checked_key, nan_unless
-from .cell import GenePerceptron, switch_of
+from .cell import GenePerceptron
 from .coordinates import TRAINABLE, Coordinates, Point
+from .lead import lead
 from .noise import checked_cell, score, with_noise
-from .switch import run_switch
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
 
-# A settled output has no useful gradient. This early, the switch leans the way it will fall.
-READING_TIME, READING_RTOL = 0.2, 1e-4
 # Shares of the steps: those that descend the cross-entropy, and the last, which are averaged.
 _CROSS_ENTROPY_SHARE, _AVERAGED_SHARE = 0.4, 0.25
 # The smooth count of errors starts and ends this many times sharper than the logistic fit.
-_FIRST_SHARPNESS, _LAST_SHARPNESS = 2.0, 8.0
+_FIRST_SHARPNESS, _LAST_SHARPNESS = 3.0, 12.0
 
 Progress = Callable[[int, float], object]
 
@@ -100,33 +97,6 @@ def tune(
     return raise_on_failure(result, [(~result.ok, cause)]) if throw else result
 
 
-def lead(cell: GenePerceptron, inputs: Float[Array, "cells inputs"]) -> Float[Array, " cells"]:
-    """Half of the output's drive less its rival's, at the reading time: about w·x − T."""
-
-    def one(total: Array) -> Array:
-        return _lead(cell.wiring, cell.stimulus, jnp.stack([total, cell.threshold]))
-
-    return jax.vmap(one)(inputs @ cell.weights)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _lead(wiring: str, stimulus: str, numbers: Float[Array, "2"]) -> Array:
-    """The lead for a weighted sum and a threshold, which are all that the switch feels."""
-    cell = GenePerceptron([1.0], numbers[1], wiring, stimulus=stimulus)
-    switch = switch_of(cell, numbers[:1])
-    proteins = run_switch(switch, [READING_TIME], ODE(READING_RTOL), throw=False).ys[0, 3:]
-    _, output, rival = proteins @ switch.interactions
-    return (output - rival) / 2
-
-
-@_lead.defjvp
-def _lead_jvp(wiring: str, stimulus: str, primals: tuple[Array], tangents: tuple[Array]):
-    # Two forward derivatives cost less than one reverse pass, and serve for any number of weights.
-    function = partial(_lead.fun, wiring, stimulus)
-    slopes, value = jax.jacfwd(lambda numbers: (function(numbers),) * 2, has_aux=True)(*primals)
-    return value, slopes @ tangents[0]
-
-
 @eqx.filter_jit
 def _tune(
     cell: GenePerceptron,
@@ -158,7 +128,7 @@ def _tune(
 
         def loss(point: Point) -> Array:
             cell, gain = coordinates.cell_and_gain(point)
-            doubts = (1 - 2 * labels[rows]) * gain * lead(cell, noisy)
+            doubts = (1 - 2 * labels[rows]) * coordinates.shrinkage[rows] * gain * lead(cell, noisy)
             # Cross-entropy finds the right region from anywhere, but its minimum is not the most
             # accurate boundary. The count of errors has that minimum, and is flat far from it.
             wrong = jax.nn.sigmoid(doubts * sharpness * fitted_spread / coordinates.spread(point))
@@ -168,14 +138,15 @@ def _tune(
         change, state = optimizer.update(
             gradient, state, point, value=value, grad=gradient, value_fn=loss
         )
-        point = coordinates.allowed(point + jnp.asarray(change))
+        # Steps shrink as the loss sharpens, or they would stray to where the count is flat.
+        point = coordinates.allowed(point + jnp.where(counting < 0, 1, 1 / sharpness) * change)
         if progress is not None:
             jax.debug.callback(lambda done, x: progress(int(done), float(x)), step + 1, value)
         return (point, state, fitted_spread), (point, value)
 
     start = coordinates.start, optimizer.init(coordinates.start), jnp.ones(())
     _, (points, losses) = jax.lax.scan(advance, start, jnp.arange(steps))
-    tuned, _ = coordinates.cell_and_gain(points[int(steps * (1 - _AVERAGED_SHARE)) :].mean(0))
+    tuned = coordinates.final_cell(points[int(steps * (1 - _AVERAGED_SHARE)) :].mean(0))
     accuracy = score(tuned, inputs, labels, variance)
     ok = jnp.isfinite(accuracy) & jnp.isfinite(losses).all()
     outputs = jax.tree.map(partial(nan_unless, ok), (tuned, accuracy))

@@ -134,7 +134,7 @@ def _series(sizes: Array, order: int, t: Array) -> Array:
 def harmonics(amplitudes: Inexact[Array, " terms"], angle: Array) -> Array:
     """Σ a_k exp(ik·angle), with k falling to 1, by Horner's rule."""
     turn = jax.lax.complex(jnp.cos(angle), jnp.sin(angle))
-    return turn * jnp.polyval(amplitudes.astype(turn.dtype), turn, unroll=8)
+    return turn * jnp.polyval(amplitudes.astype(turn.dtype), turn, unroll=4)
 
 
 @harmonics.defjvp
