@@ -8,6 +8,7 @@ import typer
 
 from .. import __version__
 from .em import em
+from .perceptron import perceptron
 from .shell import command
 from .simulate import simulate
 
@@ -18,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _function in (em, simulate):
+for _function in (em, perceptron, simulate):
     app.command()(command(_function))
 
 
