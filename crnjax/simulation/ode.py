@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from ..errors import InputError
 from ..model import Model
 from ..model.arrays import checked
+from ..network import Symbol
 from ..solvers import Dopri5, Probe, Rodas5P, StepController, Switching
 from ..solvers.lanes import Mode, lanewise, map_lanes
 from .scale import first_step, species_scale
@@ -29,7 +30,8 @@ class ODE(eqx.Module):
     Args:
         rtol: the relative error allowed in one step, for each species.
         atol: the absolute error allowed: one number, or one for each species. By default,
-            `rtol` times a millionth of the species' own scale, so that units do not matter.
+            a millionth of the species' own scale (so that units do not matter), times `rtol`
+            or 1e-6, whichever is less.
         solver: any diffrax solver, in place of the default.
         adjoint: any diffrax adjoint, in place of the default.
         dt: a fixed step size, which turns error control off.
@@ -132,7 +134,11 @@ def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Arr
 
     longest = jnp.inf if system.autonomous else jax.lax.stop_gradient(span) / 100
     longest = longest if method.max_step is None else method.max_step.astype(dtype)
-    controller, dt0 = StepController(rtol, atol, max_step=longest, first_step=dt0), None
+    floor = None if method.adjoint_solves else _floor(model, (atol + rtol * scale).max())
+    controller, dt0 = (
+        StepController(rtol, atol, max_step=longest, first_step=dt0, floor=floor),
+        None,
+    )
     if method.dt is not None:
         controller, dt0 = diffrax.ConstantStepSize(), method.dt.astype(dtype)
     elif not ours and len(ts) > 1:
@@ -166,9 +172,26 @@ def tolerances(method: ODE, scale: Array) -> tuple[Array, Array]:
     dtype = scale.dtype
     rtol = jnp.maximum(method.rtol.astype(dtype), 100 * jnp.finfo(dtype).eps)
     depth = 1e-6 if dtype == jnp.float64 else 1e-3
-    atol = depth * rtol * scale if method.atol is None else method.atol.astype(dtype)
+    atol = (
+        depth * jnp.minimum(rtol, depth) * scale
+        if method.atol is None
+        else method.atol.astype(dtype)
+    )
     atol = jnp.maximum(jnp.broadcast_to(atol, scale.shape), jnp.finfo(dtype).tiny)
     return jax.lax.stop_gradient((rtol, atol))
+
+
+def _floor(model: Model, tolerance: Array) -> Array | None:
+    """How low a species can honestly go, if mass action keeps them all non-negative.
+
+    Once a species is smaller than `atol`, an error can make it negative. A reaction such as
+    `2A -> B` then drives it further down, to values that are finite but wrong.
+    """
+    reactions = model.network.reactions
+    if not all(each.mass_action and isinstance(each.rate, Symbol) for each in reactions):
+        return None
+    physical = jnp.all(model.y0 >= 0) & jnp.all(model.values >= 0)
+    return jnp.where(physical, -100 * tolerance, -jnp.inf)
 
 
 def _adjoint(mode: Mode, chosen: diffrax.AbstractAdjoint | None) -> diffrax.AbstractAdjoint:

@@ -74,6 +74,8 @@ _CAUSES = (
     "the model's parameters or initial values are NaN or infinite",
     "the simulation failed at its start: a rate is NaN or infinite at the initial values",
     "the simulation failed: it reached its limit on the number of steps, ODE(max_steps=...)",
+    "the simulation failed: a species fell far below the absolute tolerance, and the error "
+    "drove it negative; pass a smaller one, such as ODE(atol=1e-40)",
     "the simulation failed: the solution blows up to infinity, or a rate becomes undefined "
     "(NaN), before the last output time",
 )
@@ -99,5 +101,9 @@ def _simulate(
         "num_rejected_steps": run.rejected,
     }
     exhausted = result == RESULTS.max_steps_reached
-    failures = (~good_times, ~good_model, ~ok & ~exhausted & (run.accepted == 0), exhausted, ~ok)
+    at_start, negative = (
+        ~ok & ~exhausted & (run.accepted == 0),
+        result == RESULTS.nonlinear_divergence,
+    )
+    failures = (~good_times, ~good_model, at_start, exhausted, negative, ~ok)
     return Solution(model, ts, poison(run.ys, ok, (model, t0, ts)), ok, result, stats), failures

@@ -29,12 +29,15 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         atol: one number, or one for each component, in the structure of the state.
         max_step: the longest step allowed.
         first_step: used if the solve has no `dt0`; by default a millionth of the time span.
+        floor: a bound that the true solution stays above. Passing it fails with
+            `nonlinear_divergence`.
     """
 
     rtol: Any  # pyright: ignore[reportIncompatibleVariableOverride]
     atol: Any  # pyright: ignore[reportIncompatibleVariableOverride]
     max_step: Any = jnp.inf
     first_step: Any = None
+    floor: Any = None
     norm: Callable[[PyTree], Array] = max_norm  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def wrap(self, direction: Any) -> "StepController":
@@ -69,6 +72,9 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         limits = jnp.finfo(step.dtype)
         shortest = 4 * limits.eps * jnp.abs(start) + 1e4 * limits.tiny
         stalled = ~(step > shortest) & (factor < 1)
-        results = diffrax.RESULTS
+        results: Any = diffrax.RESULTS
         result = results.where(stalled, results.dt_min_reached, results.successful)
+        if self.floor is not None:
+            below = reduce(jnp.logical_or, (jnp.any(y < self.floor) for y in jax.tree.leaves(y0)))
+            result = results.where(below, results.nonlinear_divergence, result)
         return accepted, start, start + jnp.maximum(step, shortest), False, None, result

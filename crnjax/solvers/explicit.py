@@ -10,15 +10,15 @@ import numpy as np
 from jaxtyping import Array
 
 from .kernels import computed_once, row
-from .stages import run_stages
-from .step import Step, combine
+from .stages import run_stages, square_table
+from .step import Step, combine, midpoint_weights
 from .system import AbstractSystem, PerLane, States
 
 _TABLEAU = diffrax.Dopri5.tableau
 _STAGES = 7
-_NODES = np.array([0, *_TABLEAU.c])
-_WEIGHTS = np.array([np.pad(a, (0, _STAGES - len(a))) for a in ([], *_TABLEAU.a_lower)])
-# diffrax's tableau has two thirds of the classical estimate, too little for such kinetics.
+_NODES = np.array([0, *_TABLEAU.c, 1 / 2])
+_WEIGHTS = square_table([[], *_TABLEAU.a_lower])
+# diffrax's tableau has two thirds of the classical estimate.
 _ERROR = (1.5 * _TABLEAU.b_error).tolist()
 
 
@@ -37,6 +37,10 @@ def _dense_weights() -> list[list[float]]:
 
 
 _DENSE = _dense_weights()
+_MIDPOINT, _MIDPOINT_SLOPE = midpoint_weights(_DENSE)
+_WEIGHTS_WITH_MIDPOINT = square_table([*_WEIGHTS, _MIDPOINT])
+# The polynomial errs by at most about a quarter of its defect.
+_DENSE_ERROR = (np.append(-_MIDPOINT_SLOPE, 1) / 4).tolist()
 
 
 def explicit_step(
@@ -46,16 +50,19 @@ def explicit_step(
         y = computed_once(y0 + h[None] * mean_slope)
         return system.field(t + row(_NODES.astype(t.dtype), i) * h, y)
 
-    slopes = run_stages(stage, [_WEIGHTS], y0, reverse)
+    slopes = run_stages(stage, [_WEIGHTS_WITH_MIDPOINT if dense else _WEIGHTS], y0, reverse)
 
     def increment(weights: list[float]) -> States:
         return h[None] * combine(weights, slopes)
 
+    error = increment(_ERROR)
+    if dense:
+        error = jnp.maximum(jnp.abs(error), jnp.abs(increment(_DENSE_ERROR)))
     return Step(
         y1=y0 + increment(_WEIGHTS[-1].tolist()),
-        error=increment(_ERROR),
+        error=error,
         polynomial=jnp.stack([increment(w) for w in _DENSE]) if dense else None,
         # The last two stages are at the same time, and at slightly different states.
-        stretched=h[None] * (slopes[-1] - slopes[-2]),
+        stretched=h[None] * (slopes[_STAGES - 1] - slopes[_STAGES - 2]),
         unstretched=increment((_WEIGHTS[-1] - _WEIGHTS[-2]).tolist()),
     )

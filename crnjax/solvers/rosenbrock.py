@@ -7,8 +7,8 @@ from jaxtyping import Array
 
 from .kernels import computed_once, row, sum_rows
 from .linear import factor
-from .stages import run_stages
-from .step import Step, combine
+from .stages import run_stages, square_table
+from .step import Step, combine, midpoint_weights
 from .system import AbstractSystem, PerLane, Reduced, States
 
 # fmt: off
@@ -46,18 +46,9 @@ _BULGE = np.array([
 # fmt: on
 _DENSE = np.diff([-np.array(_SOLUTION), *_BULGE, np.zeros(_STAGES)], axis=0)
 
-# On stiff components the end of a long step can be exact while the polynomial between is
-# poor. So a ninth stage solves for the polynomial's defect at the middle of the step.
-_MIDPOINT = np.array([1 / 2, 1 / 4, 1 / 8, 1 / 16]) @ _DENSE
-_MIDPOINT_SLOPE = np.array([1, 1, 3 / 4, 1 / 2]) @ _DENSE
-
-
-def _table(rows: list, last: np.ndarray) -> np.ndarray:
-    return np.array([np.pad(weights, (0, _STAGES + 1 - len(weights))) for weights in (*rows, last)])
-
-
-_STATE_TABLE = _table(_STATE, _MIDPOINT)
-_COUPLING_TABLE = _table(_COUPLING, -_MIDPOINT_SLOPE)
+_MIDPOINT, _MIDPOINT_SLOPE = midpoint_weights(_DENSE)
+_STATE_TABLE = square_table([*_STATE, _MIDPOINT])
+_COUPLING_TABLE = square_table([*_COUPLING, -_MIDPOINT_SLOPE])
 
 
 def rosenbrock_step(

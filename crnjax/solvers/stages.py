@@ -13,6 +13,11 @@ from .step import combine
 Stages = Float[Array, "stages rows lanes"]
 
 
+def square_table(rows: Sequence[Sequence[float] | np.ndarray]) -> np.ndarray:
+    """Rows of weights, padded with zeros."""
+    return np.array([np.pad(weights, (0, len(rows) - len(weights))) for weights in rows])
+
+
 def run_stages(
     stage: Callable[..., Array], tables: Sequence[np.ndarray], like: Array, reverse: bool
 ) -> Stages:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import diffrax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from .system import States, flatten, unflatten
@@ -21,6 +22,16 @@ class Step(NamedTuple):
     # methods find it from how the field stretches a small change of state.
     stretched: States
     unstretched: States
+
+
+def midpoint_weights(dense: Any) -> tuple[np.ndarray, np.ndarray]:
+    """From the stages' weights in each power: theirs in the value and slope at half a step.
+
+    A method's error estimate says nothing of its polynomial between steps. So where that is
+    wanted, one more stage finds how far the polynomial's slope there is from the field.
+    """
+    powers = np.arange(1, len(dense) + 1)
+    return 0.5**powers @ np.array(dense), powers * 0.5 ** (powers - 1) @ np.array(dense)
 
 
 def combine(weights: Sequence[float] | Any, stages: Array) -> Array:

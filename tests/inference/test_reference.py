@@ -14,7 +14,7 @@ TIGHT = crn.ODE(rtol=1e-11)
 
 
 def cases(wanted):
-    return pytest.mark.parametrize("case", filter(wanted, CASES), ids=lambda case: case["name"])
+    return pytest.mark.parametrize("case", [*filter(wanted, CASES)], ids=lambda case: case["name"])
 
 
 def is_scheme(case):

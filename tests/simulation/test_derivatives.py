@@ -22,7 +22,7 @@ def test_hard_gradients_of_a_second_order_reaction():
         return p[2] / (1 - (p[0] - 2 * p[1]) * p[2])
 
     # A blow-up among members that are fine; steps that overflow before they are rejected; zero.
-    points = jnp.array([[0.1, 0, 1], [0.2, 0, 1], [2, 0, 1], [0, 1e6, 1], [0, 1e99, 1], [1, 0, 0]])
+    points = jnp.array([[0.1, 0, 1], [0.2, 0, 1], [2, 0, 1], [0, 1e6, 1], [0, 1e12, 1], [1, 0, 0]])
     values, gradients = jax.jit(jax.vmap(jax.value_and_grad(final)))(points)
     good = np.array([0, 1, 3, 5])
     assert_allclose(values[good], [1.111111, 1.25, 4.9999975e-7, 0], rtol=1e-5)

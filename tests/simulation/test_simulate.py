@@ -49,6 +49,13 @@ def test_robertson_at_many_times_and_in_any_units():
         assert solution.stats["num_steps"] < 400
 
 
+def test_an_error_that_runs_away_below_zero_is_never_returned():
+    model = crn.parse("2A -> B [1e25]; A = 1")
+    with pytest.raises(crn.ComputationError, match="drove it negative"):
+        crn.simulate(model, [1.0])
+    assert_allclose(crn.simulate(model, [1.0], crn.ODE(atol=1e-40))["A"], 5e-26, rtol=1e-5)
+
+
 def test_output_between_long_stiff_steps_is_accurate():
     model = crn.parse("-> X [rate = k * (2 + sin(time) - X)]; k = 1e9; X = 2")
     ts = 1e6 + np.linspace(0.1, 300, 1000)
