@@ -67,8 +67,8 @@ def checked_key(key: Any, *, batched: bool = False) -> PRNGKeyArray:
     """A random key in the typed form, or if `batched` an array of them."""
     if isinstance(key, jax.Array | np.ndarray):
         if key.dtype == np.uint32 and key.shape[-1:] == (2,):
-            key = jax.random.wrap_key_data(key)
-        if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and (batched or key.ndim == 0):
+            key = jax.random.wrap_key_data(jnp.asarray(key))
+        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and (batched or key.ndim == 0):
             return jnp.asarray(key)
     raise InputError(f"key must be a random key such as jax.random.key(0), got {key!r:.60}")
 

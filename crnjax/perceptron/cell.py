@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from ..errors import InputError
 from ..model import Model
@@ -17,7 +17,7 @@ from ..model.arrays import as_array, checked, resolve_dtype
 from ..simulation import ODE
 from ..simulation.failure import raise_on_failure
 from .arguments import checked_choice, checked_weights, rank
-from .circuit import STEEPNESS, GeneCircuit
+from .circuit import STEEPNESS, AbstractCircuit, GeneCircuit
 from .switch import run_switch, with_one_source
 
 COUPLING = 2.0
@@ -28,7 +28,7 @@ STIMULI = ("pulse", "held")
 _SETTLING_TIME, _SETTLED_WITHIN = 20.0, 1e-2
 
 
-class GenePerceptron(eqx.Module):
+class GenePerceptron(AbstractCircuit):
     """A gene circuit that turns its output on if `weights @ x > threshold`.
 
     Its genes are `bias`, whose level sets the threshold; the inputs `x1`, `x2` and so on; and
@@ -113,11 +113,6 @@ class GenePerceptron(eqx.Module):
     def model(self) -> Model:
         """The cell as a reaction model, with all inputs at zero; `given` sets them."""
         return self.given(np.zeros(self.weights.shape[-1])).model
-
-    def __call__(
-        self, t: ArrayLike, y: Float[Array, " species"], args: Any = None
-    ) -> Float[Array, " species"]:
-        return self.model(t, y, args)
 
     def output(
         self, x: Any, ts: Any, method: ODE | None = None, *, throw: bool = True

@@ -1,5 +1,6 @@
 """Circuits of genes whose proteins switch one another on and off."""
 
+import abc
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -21,7 +22,23 @@ MAX_GENES, MAX_LINKS = 256, 1024
 Links = tuple[tuple[int, int], ...]
 
 
-class GeneCircuit(eqx.Module):
+class AbstractCircuit(eqx.Module):
+    """Numbers that make a reaction model, and so a vector field."""
+
+    @property
+    @abc.abstractmethod
+    def model(self) -> Model: ...
+
+    def __call__(
+        self, t: ArrayLike, y: Float[Array, " species"], args: Any = None
+    ) -> Float[Array, " species"]:
+        return self.model(t, y, args)
+
+    def __hash__(self) -> int:
+        return id(self)  # `jax.jit(cell.classify)` needs a hash, and arrays have none
+
+
+class GeneCircuit(AbstractCircuit):
     """Genes, each with an mRNA m and a protein p, in units of their greatest levels.
 
         dm_j/dt = γ [logistic(β (Σ_i A_ij p_i − θ_j)) − m_j]        dp_j/dt = m_j − p_j
@@ -105,11 +122,6 @@ class GeneCircuit(eqx.Module):
         values = jnp.concatenate([rates, self.thresholds, self.interactions[sources, targets]])
         network = _network(self.genes, self.links, self.held)
         return Model(network, values, jnp.tile(self.start, 2), dtype=dtype)
-
-    def __call__(
-        self, t: ArrayLike, y: Float[Array, " species"], args: Any = None
-    ) -> Float[Array, " species"]:
-        return self.model(t, y, args)
 
 
 def _links(links: Any, size: int) -> Links:

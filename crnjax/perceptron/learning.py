@@ -77,7 +77,7 @@ def delta_rule(
         setting,
         checked_variances(variance),
         checked_key(key, batched=True),
-        np.zeros(shape) if start is None else checked("start", start, shape),
+        checked("start", np.zeros(shape) if start is None else start, shape),
         checked("rate", rate, (), sign="positive"),
         checked_count("samples", samples, 10**6),
         checked_count("epochs", epochs, 10**6),

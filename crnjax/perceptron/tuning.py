@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # Shares of the steps: those that descend the cross-entropy, and the last, which are averaged.
 _CROSS_ENTROPY_SHARE, _AVERAGED_SHARE = 0.4, 0.25
 # The smooth count of errors starts and ends this many times sharper than the logistic fit.
-_FIRST_SHARPNESS, _LAST_SHARPNESS = 3.0, 12.0
+_FIRST_SHARPNESS, _LAST_SHARPNESS = 4.0, 16.0
 
 Progress = Callable[[int, float], object]
 
@@ -56,7 +56,7 @@ def tune(
     train: str = "both",
     optimizer: "GradientTransformation | None" = None,
     steps: int = 400,
-    batch_size: int = 512,
+    batch_size: int = 1024,
     progress: Progress | None = None,
     throw: bool = True,
 ) -> Tuning:
@@ -139,9 +139,9 @@ def _tune(
             gradient, state, point, value=value, grad=gradient, value_fn=loss
         )
         # Steps shrink as the loss sharpens, or they would stray to where the count is flat.
-        point = coordinates.allowed(point + jnp.where(counting < 0, 1, 1 / sharpness) * change)
+        point = coordinates.allowed(point + change / jnp.where(counting < 0, 1, sharpness))  # pyright: ignore[reportOperatorIssue]
         if progress is not None:
-            jax.debug.callback(lambda done, x: progress(int(done), float(x)), step + 1, value)
+            jax.debug.callback(partial(_report, progress), step + 1, value)
         return (point, state, fitted_spread), (point, value)
 
     start = coordinates.start, optimizer.init(coordinates.start), jnp.ones(())
@@ -152,3 +152,7 @@ def _tune(
     outputs = jax.tree.map(partial(nan_unless, ok), (tuned, accuracy))
     tuned, accuracy = poison(outputs, ok, (cell, inputs, variance))
     return Tuning(tuned, losses, accuracy, ok)
+
+
+def _report(progress: Progress, done: Array, loss: Array) -> None:
+    progress(int(done), float(loss))

@@ -30,7 +30,7 @@ def test_reference_trajectories(cases):
 def test_output_is_that_of_the_whole_circuit(wiring, stimulus):
     cell = crn.GenePerceptron([0.9, -0.4, 2.0], -0.3, wiring, stimulus=stimulus)
     circuit = cell.given([0.2, 1.4, 0.05])
-    field = jax.jit(lambda t, y: circuit(t, y))
+    field = jax.jit(circuit)
     whole = solve_ivp(field, (0, 30), circuit.model.y0, "DOP853", TIMES, rtol=1e-10, atol=1e-12)
     expected = circuit.model.read("output", whole.y.T)
     assert cell.output([0.2, 1.4, 0.05], TIMES) == pytest.approx(expected, abs=2e-6)
@@ -60,6 +60,7 @@ def test_a_cell_that_has_not_settled_is_reported():
     np.testing.assert_array_equal(cell.classify(inputs, throw=False), [np.nan, np.nan, 1, 0])
     with pytest.raises(crn.ComputationError, match="has not settled"):
         cell.classify(inputs)
+    assert jax.jit(cell.classify)(jnp.array(inputs[2:] * 2)).tolist() == [True, False] * 2
     assert np.isnan(cell.classify(inputs, throw=False, time=2.0)).all()
 
 
