@@ -89,16 +89,20 @@ def _best_shift(total: WeightedSum, truth: Array, variance: Array) -> tuple[Arra
 
     # That density is narrower than the noise and than the sum, and more so near an edge.
     width = jnp.sqrt(jnp.minimum(blur, jnp.maximum(total.gain, 1) / 12))
-    near_edge = truth + (truth + total.half_width) * np.array([1 / 2, 2, 8, 32])
-    z, weights = total.quadrature(truth, width, near_edge)
+    near_edge = truth + (truth + total.half_width) * np.exp([-0.7, 0.7, 2.1, 3.5])
+    z, weights = total.quadrature(truth, width, near_edge, truth)
     logs, known = log_density_near(total, truth, width * z)
-    counted = jnp.isfinite(logs) & (weights > 0)
-    logs += jnp.log(jnp.where(counted, weights, 1)) - (width * z) ** 2 / (2 * blur)
+    logs -= (width * z) ** 2 / (2 * blur)
+
+    def log_mass(logs: Array, side: Array) -> Array:
+        # Where two kinks meet, a panel has no weight, but its weight has a derivative.
+        logs = jnp.where(side & jnp.isfinite(logs), logs, -1e300)
+        peak = jax.lax.stop_gradient(jnp.where(weights > 0, logs, -1e300).max())
+        return peak + jnp.log(weights @ jnp.exp(jnp.minimum(logs - peak, 50)))
 
     def log_odds(compressed_tilt: Array) -> Array:
         tilted = logs + jnp.sinh(compressed_tilt) * z
-        on, off = (jax.nn.logsumexp(jnp.where(counted & x, tilted, -1e300)) for x in (z > 0, z < 0))
-        return on - off
+        return log_mass(tilted, z > 0) - log_mass(tilted, z <= 0)
 
     tilt = jnp.sinh(rising_root(log_odds, -50, 50)) / width
     faint_tilt = -total.two_sided(-2, truth) / jnp.maximum(total.integral(-1, truth), 1e-14)

@@ -115,6 +115,8 @@ def _tune(
     if optimizer is None:
         optimizer = optax.novograd(optax.cosine_decay_schedule(0.05, steps), b2=0.9)
     optimizer = optax.with_extra_args_support(optimizer)
+    # Under an outer jit the data may be constants, which XLA would sort slowly while compiling.
+    inputs = jax.lax.optimization_barrier(inputs)
     coordinates = Coordinates(cell, inputs, variance, train)
 
     def advance(carry: tuple, step: Array) -> tuple[tuple, tuple[Point, Array]]:

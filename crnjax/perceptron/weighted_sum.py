@@ -71,7 +71,7 @@ class WeightedSum(eqx.Module):
         sides = jnp.append(largest, rest.sum()) if self.needs_series else largest
         corners = np.array(list(itertools.product((-0.5, 0.5), repeat=len(sides)))) @ sides
         kinks = (jnp.concatenate([corners, *map(jnp.ravel, splits)]) - centre) / deviation
-        fixed = _REACH * np.array([-1, -1 / 3, 0, 1 / 3, 1])
+        fixed = np.array([-_REACH, -np.pi, np.pi, _REACH])  # unlikely to fall on a jump
         edges = jnp.sort(jnp.concatenate([jnp.where(abs(kinks) < _REACH, kinks, _REACH), fixed]))
         halves = jnp.diff(edges)[:, None] / 2
         points = edges[:-1, None] + halves * (1 + _NODES[None])

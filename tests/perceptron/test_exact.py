@@ -137,6 +137,18 @@ def test_gradients_of_optima(optimum, last):
     assert (found[1] == 0).all()  # the right answer is always off
 
 
+def test_gradient_of_the_best_threshold_where_kinks_meet():
+    def value(x):
+        return optimal_threshold(x[:2], x[2], x[3])
+
+    gradient = jax.jit(jax.grad(value))
+    for point in np.array(
+        [[1, 1, 1, 0.1], [0.5, 1, 0.5, 0.1], [0.5, 1, 1, 0.3], [0.7, 0.7, 1, 0.1]]
+    ):
+        differences = [(value(point + h) - value(point - h)) / 2e-6 for h in 1e-6 * np.eye(4)]
+        assert gradient(point) == pytest.approx(np.array(differences), abs=1e-4)
+
+
 @settings(max_examples=25)
 @given(
     st.floats(-2, 2), st.floats(0.1, 2), st.floats(0.02, 0.98), st.floats(-1, 2), st.floats(0, 1)

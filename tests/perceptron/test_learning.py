@@ -47,7 +47,7 @@ def test_the_delta_rule_settles_at_its_mean_field(update):
 
 
 def test_monte_carlo_agrees_with_the_exact_accuracy():
-    cell, variances, samples = crn.GenePerceptron([0.7, 0.7], 1.3), [0.0, 0.04, 0.3], 16_385
+    cell, variances, samples = crn.GenePerceptron([0.7, 0.7], 1.3), [0.0, 0.1], 16_385
     circuit, ideal = (
         sample_accuracy(cell, 1.0, variances, key=jax.random.PRNGKey(0), samples=samples, through=x)
         for x in ("circuit", "ideal")

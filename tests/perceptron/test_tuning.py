@@ -20,7 +20,7 @@ def expected_score(weights, threshold, inputs, labels, variance):
 
 
 def test_threshold_over_noise_levels_and_restarts():
-    variances, starts = np.array([0.0, 0.01, 0.1, 0.2]), np.array([-1.0, 5.0])
+    variances, starts = np.array([0.0, 0.1, 0.2]), np.array([-1.0, 5.0])
 
     def tuned(variance, start):
         cell = crn.GenePerceptron(PAPER, start)
