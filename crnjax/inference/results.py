@@ -5,6 +5,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ..model.arrays import is_traced
+
 
 class Status(eqx.Enumeration):
     """Where a scheme's network ended. `Status[limit.status]` gives the sentence."""
@@ -88,6 +90,13 @@ class Limit(eqx.Module):
     e_residual: Float[Array, ""]
     m_residual: Float[Array, ""]
     time: Float[Array, ""]
+
+    def __str__(self) -> str:
+        if is_traced(self) or self.ok.ndim:
+            return repr(self)
+        fields = ("theta", "x", "fitted", "divergence")
+        values = (f"  {name:10} {getattr(self, name)}" for name in fields)
+        return "\n".join([Status[self.status], *values])
 
 
 class Fit(Limit):

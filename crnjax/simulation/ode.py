@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from ..errors import InputError
 from ..model import Model
 from ..model.arrays import checked
+from ..model.kinetics import kinetics
 from ..network import Symbol
 from ..solvers import Dopri5, Probe, Rodas5P, StepController, Switching
 from ..solvers.lanes import Mode, lanewise, map_lanes
@@ -98,6 +99,12 @@ def integrate(model: Model, t0: Array, ts: Array, method: ODE, dt0: Array | None
     """
     size, dtype = len(model.species), model.y0.dtype
     tolerances(method, model.y0)  # refuses a wrong shape now, and not while compiling
+    implicit = isinstance(method.adjoint, diffrax.ImplicitAdjoint)
+    if implicit and len(kinetics(model.network).subspace.independent) < size:
+        raise InputError(
+            "ImplicitAdjoint gives wrong derivatives for a model with conserved totals; "
+            "crnjax.steady_state gives the right ones"
+        )
     count = jax.ShapeDtypeStruct((), jnp.int32)
     result = jax.tree.map(lambda _: count, diffrax.RESULTS.successful)
     like = Run(jax.ShapeDtypeStruct((len(ts), size), dtype), result, count, count)  # pyright: ignore[reportArgumentType]

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..errors import InputError, UnknownNameError
 from ..model import Model
+from ..model.arrays import is_traced
 
 if TYPE_CHECKING:
     import pandas
@@ -49,6 +50,9 @@ class Solution(eqx.Module):
     def amount(self, name: str) -> Float[Array, "*members times"]:
         """The concentration times the volume, which is 1."""
         return self.concentration(name)
+
+    def __str__(self) -> str:
+        return repr(self) if is_traced(self) or self.ys.ndim > 3 else str(self.to_dataframe())
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """A column for each species, indexed by time, or by member and time."""

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Complex, Float
 
 from ..errors import InputError
 from ..model import Model
+from ..model.arrays import is_traced
 from ..model.kinetics import kinetics
 from ..solvers.roots import PseudoInverse, dot, implicit_shift, pseudo_inverse
 from ..structure.stoichiometry import is_consistent
@@ -42,6 +43,13 @@ class SteadyState(eqx.Module):
     def __getitem__(self, name: str) -> Float[Array, "*members"]:
         """A species or a parameter."""
         return self.model.read(name, self.y)
+
+    def __str__(self) -> str:
+        if is_traced(self) or self.ok.ndim:
+            return repr(self)
+        kind = "no" if not self.ok else "stable" if self.stable else "unstable"
+        values = zip(self.model.species, self.y.tolist(), strict=True)
+        return "\n".join([f"{kind} steady state", *(f"  {name} = {y:.7g}" for name, y in values)])
 
 
 def steady_state(model: Model, method: ODE | None = None, *, throw: bool = True) -> SteadyState:

@@ -13,7 +13,7 @@ from .kernels import computed_once, loop, row
 from .system import Reduced
 
 # Up to this size, arithmetic across the lanes beats one LAPACK call for each lane.
-MAX_INVERTED = 16
+MAX_INVERTED = 28
 
 Columns = Float[Array, "rank rank lanes"]
 

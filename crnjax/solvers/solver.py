@@ -208,12 +208,12 @@ def _relative_cost(system: AbstractSystem, size: int) -> float:
 def _count(tally: PerLane, stiffness: PerLane, cost: float) -> PerLane:
     """Switch method after a run of steps that the other method would have done for less.
 
-    Explicit steps become unstable past 3.3 times the fastest time scale. They are held back by
-    it from about 1.5, and at tight tolerances sooner, so shorter steps count a little too.
-    Implicit steps pay only if they are longer by their relative cost.
+    Explicit steps become unstable past 3.3 times the fastest time scale. It holds them back
+    from about 1, and at tight tolerances from a half, so shorter steps count a little too.
+    Implicit steps pay only if they are longer than that by their relative cost.
     """
-    explicit = tally + jnp.minimum(stiffness / 1.5**2, 1) ** 2
-    implicit = jnp.where(stiffness < cost**2, tally - 1, jnp.minimum(tally + 1, -1))
+    explicit = tally + jnp.minimum(stiffness, 1) ** 2
+    implicit = jnp.where(stiffness < (cost / 2) ** 2, tally - 1, jnp.minimum(tally + 1, -1))
     return jnp.where(
         tally < 0,
         jnp.where(implicit < -12, 0, implicit),

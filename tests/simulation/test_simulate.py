@@ -159,6 +159,8 @@ def test_bad_times(ts, message):
 def test_bad_methods():
     with pytest.raises(crn.InputError, match=r"ODE\(solver="):
         crn.simulate(crn.parse(DECAY), [1.0], diffrax.Tsit5())
+    with pytest.raises(crn.InputError, match="conserved totals"):
+        crn.simulate(crn.parse(DECAY), [1.0], crn.ODE(adjoint=diffrax.ImplicitAdjoint()))
     with pytest.raises(crn.InputError, match="rtol must be positive"):
         crn.ODE(rtol=0)
     with pytest.raises(crn.InputError, match="one for each species"):

@@ -59,7 +59,7 @@ def test_switching_returns_to_explicit_steps_when_stiffness_ends():
     assert_allclose(solutions.ys[:, 0], np.cos([1, 30]), atol=1e-5)
 
 
-@pytest.mark.parametrize("size", [1, 4, 20])
+@pytest.mark.parametrize("size", [1, 4, 30])
 def test_linear_solves_and_their_transposes(size):
     random = np.random.default_rng(size)
     matrices = random.normal(size=(3, size, size)) + size * np.eye(size)
