@@ -7,12 +7,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from ..errors import InputError
 from ..model import Model
 from ..model.arrays import as_array, is_traced
 from ..model.kinetics import kinetics
+from ..model.modules import AbstractCompiler
 from ..network.notation import format_reactions
 from ..simulation.failure import poison, raise_on_failure
 from ..simulation.ode import ODE
@@ -28,7 +29,7 @@ from .reactions import compile_problem, rate_constants
 from .results import Limit, Status, Trajectory
 
 
-class AbstractScheme(eqx.Module):
+class AbstractScheme(AbstractCompiler):
     """A statistical problem, and the mass-action network that solves it.
 
     The matrices are static; the weights, the start of the parameters and the data are leaves.
@@ -127,9 +128,6 @@ class AbstractScheme(eqx.Module):
         """The network as an ordinary model: the outcomes' species, then the parameters'."""
         network = compile_problem(self.problem).network
         return Model(network, *_model_numbers(self), dtype=self.base.dtype)
-
-    def __call__(self, t: ArrayLike, y: Array, args: Any = None) -> Array:
-        return self.model(t, y, args)
 
     def __str__(self) -> str:
         """The reactions, with their rate constants."""

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..errors import InputError
 from ..model import Model
-from ..model.arrays import resolve_dtype
+from ..model.arrays import checked_count, checked_key, resolve_dtype
 from ..network import Network
 from ..simulation.failure import raise_on_failure
 from ..simulation.ode import ODE
@@ -242,7 +242,6 @@ class EM(AbstractScheme):
             starts: how many.
             method, throw: as for `solve`. The fit fails only if every start does.
         """
-        if not (isinstance(starts, int | np.integer) and starts > 0):
-            raise InputError(f"starts must be a positive whole number, got {starts!r}")
-        fit = fit_from_random_starts(self, key, int(starts), self._settling(method))
+        key, starts = checked_key(key), checked_count("starts", starts, 10**5)
+        fit = fit_from_random_starts(self, key, starts, self._settling(method))
         return raise_on_failure(fit, failures(fit.status)) if throw else fit

@@ -1,12 +1,13 @@
 """Checked conversion of what users pass into arrays."""
 
+from numbers import Integral
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from ..errors import InputError
 
@@ -68,6 +69,22 @@ def as_array(
     """As `checked`, but a JAX array, which stays known under `jit` if `value` was."""
     with jax.ensure_compile_time_eval():
         return jnp.asarray(checked(name, value, shape, dtype, sign))
+
+
+def checked_count(name: str, value: Any, most: int) -> int:
+    if not (isinstance(value, Integral) and 1 <= value <= most):  # pyright: ignore[reportOperatorIssue]
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}, got {value!r:.60}")
+    return int(value)
+
+
+def checked_key(key: Any, *, batched: bool = False) -> PRNGKeyArray:
+    """A random key in the typed form, or if `batched` an array of them."""
+    if isinstance(key, jax.Array | np.ndarray):
+        if key.dtype == np.uint32 and key.shape[-1:] == (2,):
+            key = jax.random.wrap_key_data(jnp.asarray(key))
+        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and (batched or key.ndim == 0):
+            return jnp.asarray(key)
+    raise InputError(f"key must be a random key such as jax.random.key(0), got {key!r:.60}")
 
 
 def require(name: str, array: Any, holds: Any, requirement: str) -> None:

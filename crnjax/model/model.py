@@ -15,9 +15,10 @@ from ..network import Network
 from ..network.notation import format_model
 from .arrays import as_array, checked, is_traced, resolve_dtype
 from .kinetics import kinetics
+from .modules import AbstractVectorField
 
 
-class Model(eqx.Module):
+class Model(AbstractVectorField):
     """A reaction network with parameter values and initial values.
 
     The network is static and the numbers are two array leaves, so changing a number never

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from numbers import Integral
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
 from ..errors import InputError, UnknownNameError
 from ..model.arrays import Sign, checked, is_traced, require, resolve_dtype
@@ -55,22 +54,6 @@ def checked_choice(name: str, value: Any, choices: Collection[str]) -> str:
     if not (isinstance(value, str) and value in choices):
         raise UnknownNameError(value, choices, name)
     return value
-
-
-def checked_count(name: str, value: Any, most: int) -> int:
-    if not (isinstance(value, Integral) and 1 <= value <= most):  # pyright: ignore[reportOperatorIssue]
-        raise InputError(f"{name} must be a whole number from 1 to {most:,}, got {value!r:.60}")
-    return int(value)
-
-
-def checked_key(key: Any, *, batched: bool = False) -> PRNGKeyArray:
-    """A random key in the typed form, or if `batched` an array of them."""
-    if isinstance(key, jax.Array | np.ndarray):
-        if key.dtype == np.uint32 and key.shape[-1:] == (2,):
-            key = jax.random.wrap_key_data(jnp.asarray(key))
-        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and (batched or key.ndim == 0):
-            return jnp.asarray(key)
-    raise InputError(f"key must be a random key such as jax.random.key(0), got {key!r:.60}")
 
 
 def checked_examples(inputs: Any, labels: Any, size: int) -> tuple[Any, Any]:

@@ -14,10 +14,11 @@ from jaxtyping import Array, Bool, Float
 from ..errors import InputError
 from ..model import Model
 from ..model.arrays import as_array, checked, resolve_dtype
+from ..model.modules import AbstractCompiler
 from ..simulation import ODE
 from ..simulation.failure import raise_on_failure
 from .arguments import checked_choice, checked_weights, rank
-from .circuit import STEEPNESS, AbstractCircuit, GeneCircuit
+from .circuit import STEEPNESS, GeneCircuit
 from .switch import run_switch, with_one_source
 
 COUPLING = 2.0
@@ -28,7 +29,7 @@ STIMULI = ("pulse", "held")
 _SETTLING_TIME, _SETTLED_WITHIN = 20.0, 1e-2
 
 
-class GenePerceptron(AbstractCircuit):
+class GenePerceptron(AbstractCompiler):
     """A gene circuit that turns its output on if `weights @ x > threshold`.
 
     Its genes are `bias`, whose level sets the threshold; the inputs `x1`, `x2` and so on; and

@@ -1,6 +1,5 @@
 """Circuits of genes whose proteins switch one another on and off."""
 
-import abc
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -9,11 +8,12 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from ..errors import InputError, UnknownNameError
 from ..model import Model
 from ..model.arrays import as_array, checked, resolve_dtype
+from ..model.modules import AbstractCompiler
 from ..network import Network, Operation, Reaction, Symbol
 
 STEEPNESS, TURNOVER = 40.0, 6.0
@@ -22,23 +22,7 @@ MAX_GENES, MAX_LINKS = 256, 1024
 Links = tuple[tuple[int, int], ...]
 
 
-class AbstractCircuit(eqx.Module):
-    """Numbers that make a reaction model, and so a vector field."""
-
-    @property
-    @abc.abstractmethod
-    def model(self) -> Model: ...
-
-    def __call__(
-        self, t: ArrayLike, y: Float[Array, " species"], args: Any = None
-    ) -> Float[Array, " species"]:
-        return self.model(t, y, args)
-
-    def __hash__(self) -> int:
-        return id(self)  # `jax.jit(cell.classify)` needs a hash, and arrays have none
-
-
-class GeneCircuit(AbstractCircuit):
+class GeneCircuit(AbstractCompiler):
     """Genes, each with an mRNA m and a protein p, in units of their greatest levels.
 
         dm_j/dt = γ [logistic(β (Σ_i A_ij p_i − θ_j)) − m_j]        dp_j/dt = m_j − p_j

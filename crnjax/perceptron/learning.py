@@ -9,17 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from ..model.arrays import checked
+from ..model.arrays import checked, checked_count, checked_key
 from ..simulation.failure import raise_on_failure
-from .arguments import (
-    checked_choice,
-    checked_count,
-    checked_key,
-    checked_variances,
-    checked_weights,
-    elementwise,
-    nan_unless,
-)
+from .arguments import checked_choice, checked_variances, checked_weights, elementwise, nan_unless
 from .noise import with_noise
 from .weighted_sum import WeightedSum
 

@@ -8,17 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ..errors import InputError
-from ..model.arrays import checked
+from ..model.arrays import checked, checked_count, checked_key
 from ..simulation.failure import raise_on_failure
-from .arguments import (
-    checked_choice,
-    checked_count,
-    checked_examples,
-    checked_key,
-    checked_variances,
-    elementwise,
-    nan_unless,
-)
+from .arguments import checked_choice, checked_examples, checked_variances, elementwise, nan_unless
 from .cell import GenePerceptron
 
 _CHUNK = 2**14

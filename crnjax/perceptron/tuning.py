@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from ..errors import InputError
-from ..model.arrays import checked
+from ..model.arrays import checked, checked_count, checked_key
 from ..simulation.failure import poison, raise_on_failure
-from .arguments import checked_choice, checked_count, checked_examples, checked_key, nan_unless
+from .arguments import checked_choice, checked_examples, nan_unless
 from .cell import GenePerceptron
 from .coordinates import TRAINABLE, Coordinates, Point
 from .lead import lead

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from ..errors import InputError
-from ..model.arrays import is_traced
+from ..model.arrays import checked_count, checked_key, is_traced
 from ..solvers.lanes import map_chunks
 
 
@@ -46,8 +46,7 @@ def ensemble(
     """
     if chunk_size is None:
         chunk_size = 2**12 if jax.default_backend() == "cpu" else 2**18
-    if not (isinstance(chunk_size, Integral) and chunk_size > 0):
-        raise InputError(f"chunk_size must be a positive whole number, got {chunk_size!r}")
+    chunk_size = checked_count("chunk_size", chunk_size, 10**9)
     if not isinstance(args, tuple):
         raise InputError("args must be a tuple; for one argument write args=(value,)")
     batch = _members(batch, key)
@@ -71,7 +70,7 @@ def _members(batch: PyTree, key: PRNGKeyArray | None) -> PyTree:
     if isinstance(batch, Integral) != (key is not None):
         raise InputError("pass either a batch of arrays, or the number of members and a key")
     if key is not None:
-        return jax.random.split(key, int(batch))
+        return jax.random.split(checked_key(key), checked_count("batch", batch, 10**9))
 
     def is_numbers(node: Any) -> bool:
         return isinstance(node, list) and all(map(np.isscalar, jax.tree.leaves(node)))

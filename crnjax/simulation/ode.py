@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from ..errors import InputError
 from ..model import Model
-from ..model.arrays import checked
+from ..model.arrays import checked, checked_count
 from ..model.kinetics import kinetics
 from ..network import Symbol
 from ..solvers import Dopri5, Probe, Rodas5P, StepController, Switching
@@ -67,8 +67,8 @@ class ODE(eqx.Module):
             raise InputError(f"solver must be a solver such as diffrax.Dopri8(), got {solver!r}")
         if not (adjoint is None or isinstance(adjoint, diffrax.AbstractAdjoint)):
             raise InputError(f"adjoint must be one such as diffrax.ForwardMode(), got {adjoint!r}")
-        if not (max_steps is None or (isinstance(max_steps, int) and max_steps > 0)):
-            raise InputError(f"max_steps must be a positive whole number, got {max_steps!r}")
+        if max_steps is not None:
+            max_steps = checked_count("max_steps", max_steps, 2**31 - 1)
         if dt is None and solver and not isinstance(solver, diffrax.AbstractAdaptiveSolver):
             solver = diffrax.HalfSolver(solver)  # gives it the error estimate that it lacks
         self.rtol = checked("rtol", rtol, (), sign="positive")

@@ -5,4 +5,3 @@ from .solver import Dopri5, Probe, Rodas5P, Switching
 from .system import AbstractSystem
 
 __all__ = ["AbstractSystem", "Dopri5", "Probe", "Rodas5P", "StepController", "Switching"]
-Tsit5 = Dopri5

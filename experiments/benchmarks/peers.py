@@ -22,7 +22,7 @@ def stock_diffrax(field: Callable, solver: diffrax.AbstractSolver, end: float) -
             return diffrax.diffeqsolve(
                 diffrax.ODETerm(lambda t, y, args: field(y)), solver, 0.0, end, None, y0,
                 stepsize_controller=diffrax.PIDController(rtol, 1e-3 * rtol),
-                max_steps=50_000, throw=False,
+                max_steps=20_000, throw=False,
             ).ys[-1]  # fmt: skip
 
         chunk = 256 if jax.default_backend() == "cpu" else len(starts)
@@ -36,18 +36,22 @@ def roadrunner(model: Model, end: float, stiff: bool = True) -> Callable:
 
     The model is loaded once, and its state is set directly, with no reset and no output table.
     """
-    from roadrunner import RoadRunner
+    from roadrunner import Logger, RoadRunner
 
+    Logger.setLevel(Logger.LOG_FATAL)
     runner = RoadRunner(sbml(model))
     integrator, state = runner.integrator, runner.model
-    integrator.stiff, integrator.maximum_num_steps = stiff, 10**6
+    integrator.stiff, integrator.maximum_num_steps = stiff, 20_000
 
     def run(starts: np.ndarray, rtol: float) -> np.ndarray:
         integrator.relative_tolerance, integrator.absolute_tolerance = rtol, 1e-3 * rtol
         finals = np.empty_like(starts)
         for final, start in zip(finals, starts, strict=True):
             state.setFloatingSpeciesAmounts(start)
-            runner.oneStep(0.0, end, True)
+            try:
+                runner.oneStep(0.0, end, True)
+            except RuntimeError:  # CVODE gave up
+                return np.full_like(starts, np.nan)
             final[:] = state.getFloatingSpeciesAmounts()
         return finals
 

@@ -45,8 +45,14 @@ def error(states: object, reference: np.ndarray) -> float:
 
 
 def loosest_tolerance(error_at: Callable[[float], float], allowed: float) -> float | None:
-    """The cheapest setting at which a peer is accurate enough, or None if there is none."""
-    return next((rtol for rtol in TOLERANCES if error_at(rtol) <= allowed), None)
+    """The cheapest setting at which a peer is accurate enough; None if it fails even at 1e-6."""
+    for rtol in TOLERANCES:
+        achieved = error_at(rtol)
+        if achieved <= allowed:
+            return rtol
+        if achieved == np.inf and rtol <= 1e-6:
+            break
+    return None
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -37,6 +37,13 @@ def test_order_five_at_the_steps_and_between_them(solver):
         assert error[-1] < 1e-8
 
 
+def test_the_unrolled_form_that_accelerators_take(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    ts, controller = np.array([0.7, 2.0]), diffrax.PIDController(1e-9, 1e-9)
+    got = solve(Rodas5P(), 0.0, 2.0, None, ts, stepsize_controller=controller)
+    assert_allclose(got, exact(ts), atol=1e-7)
+
+
 def test_backwards_in_time_with_the_stock_controller():
     ts, controller = np.array([1.5, 0.2, 0.0]), diffrax.PIDController(1e-9, 1e-9)
     got = solve(Switching(), 2.0, 0.0, None, ts, stepsize_controller=controller)
