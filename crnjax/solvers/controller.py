@@ -1,32 +1,43 @@
 """The choice of step sizes."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import diffrax
 import jax
 import jax.numpy as jnp
+import optimistix
 from jaxtyping import Array, PyTree
+
+from .kernels import computed_once, max_rows
+from .lanes import Mode, lanewise, widen
+from .system import PerLane, States, flatten
 
 _SAFETY, _LEAST_FACTOR, _GREATEST_FACTOR = 0.9, 0.1, 10.0
 
 
-def max_norm(tree: PyTree) -> Array:
-    """The largest magnitude. A mean would let one of many components be far off."""
-    squares = (jnp.square(leaf) for leaf in jax.tree.leaves(tree) if jnp.size(leaf))
-    # XLA recomputes cheap operations wherever their result is used, but not a square root.
-    return jnp.sqrt(reduce(jnp.maximum, (x.max() if x.ndim else x for x in squares)))
+def _measure(
+    mode: Mode, rtol: PerLane, atol: States, y0: States, y1: States, error: States
+) -> tuple[PerLane, PerLane]:
+    """The largest error, as a multiple of what is allowed; and the lowest component."""
+    allowed = atol + rtol[None] * jnp.maximum(jnp.abs(y0), jnp.abs(y1))
+    # NaN is mapped to infinity here, since a maximum does not always pass it on.
+    finite = (allowed < jnp.inf) & (jnp.abs(error) < jnp.inf)
+    ratios = jnp.where(finite, jnp.abs(error), jnp.inf) / jnp.where(finite, allowed, 1)
+    largest = computed_once(max_rows(ratios))
+    return largest, widen(-max_rows(-y0), len(largest))
 
 
 class StepController(diffrax.AbstractAdaptiveStepSizeController):
     """Keeps the error of every component, in every step, below `atol + rtol * |y|`.
 
+    A mean over the components would let one of many be far off.
+
     It fails with `dt_min_reached` once steps are too short to advance the clock, as they
     become where a solution ends at infinity or leaves the field's domain.
 
     Args:
-        atol: one number, or one for each component, in the structure of the state.
+        atol: one number, or an array with one for each component.
         max_step: the longest step allowed.
         first_step: used if the solve has no `dt0`; by default a millionth of the time span.
         floor: a bound that the true solution stays above. Passing it fails with
@@ -38,7 +49,7 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
     max_step: Any = jnp.inf
     first_step: Any = None
     floor: Any = None
-    norm: Callable[[PyTree], Array] = max_norm  # pyright: ignore[reportIncompatibleVariableOverride]
+    norm: Callable[[PyTree], Array] = optimistix.max_norm  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def wrap(self, direction: Any) -> "StepController":
         return self
@@ -51,15 +62,10 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
     def adapt_step_size(
         self, t0, t1, y0, y1_candidate, args, y_error, error_order, controller_state
     ):
-        def ratio(atol: Any, y0: Array, y1: Array, error: Array) -> Array:
-            allowed = atol + self.rtol * jnp.maximum(jnp.abs(y0), jnp.abs(y1))
-            # NaN is mapped to infinity here, since a maximum does not always pass it on.
-            finite = (allowed < jnp.inf) & (jnp.abs(error) < jnp.inf)
-            return jnp.where(finite, error / allowed, jnp.inf)
-
-        atol = jax.tree.broadcast(self.atol, y0)
-        ratios = jax.tree.map(ratio, *jax.lax.stop_gradient((atol, y0, y1_candidate, y_error)))
-        error = self.norm(jax.lax.stop_gradient(ratios))
+        states = [flatten(y) for y in (y0, y1_candidate, y_error)]
+        tolerances = jnp.asarray(self.rtol), jnp.reshape(self.atol, -1)
+        arrays = [jax.lax.stop_gradient(x).astype(states[0].dtype) for x in (*tolerances, *states)]
+        error, lowest = lanewise(_measure, *arrays, like=(arrays[0], arrays[0]))
         accepted = error <= 1
 
         # Single precision is ample for a step size, and its logarithm is vectorised.
@@ -75,6 +81,5 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         results: Any = diffrax.RESULTS
         result = results.where(stalled, results.dt_min_reached, results.successful)
         if self.floor is not None:
-            below = reduce(jnp.logical_or, (jnp.any(y < self.floor) for y in jax.tree.leaves(y0)))
-            result = results.where(below, results.nonlinear_divergence, result)
+            result = results.where(lowest < self.floor, results.nonlinear_divergence, result)
         return accepted, start, start + jnp.maximum(step, shortest), False, None, result

@@ -38,6 +38,11 @@ def sum_rows(rows: Array) -> Array:
     return rows.sum(0) if len(rows) > 16 else reduce(operator.add, rows)
 
 
+def max_rows(rows: Array) -> Array:
+    """`rows.max(0)`, likewise."""
+    return rows.max(0) if len(rows) > 16 else reduce(jnp.maximum, rows)
+
+
 def computed_once(x: Array) -> Array:
     """`x`, stored in memory. XLA would otherwise work it out again for every use."""
     return _once.bind(x)

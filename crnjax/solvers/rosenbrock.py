@@ -74,7 +74,7 @@ def rosenbrock_step(
     increments = run_stages(stage, tables, scaled_jacobian[0], reverse)
 
     def change(weights: list[float]) -> States:
-        return system.prolong(computed_once(combine(weights, increments)))
+        return computed_once(system.prolong(computed_once(combine(weights, increments))))
 
     error = jnp.abs(system.prolong(increments[_STAGES - 1]))
     if dense:

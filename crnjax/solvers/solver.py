@@ -146,7 +146,7 @@ def _step(
     else:
         outcome = _either(attempt, state.tally < 0, h)
         tally = _count(state.tally, outcome.stiffness, _relative_cost(system, len(y)))
-    y1, error = (unflatten(x, y0, (lanes,)) for x in (outcome.y1, outcome.error))
+    y1, error = (unflatten(computed_once(x), y0, (lanes,)) for x in (outcome.y1, outcome.error))
     error, state = jax.lax.stop_gradient((error, _State(tally, outcome.perturbation)))
     return y1, error, outcome.polynomial, state
 
@@ -157,7 +157,7 @@ def _stiffness(step: Step) -> PerLane:
 
 
 def _sum_squares(rows: States) -> PerLane:
-    return sum_rows(computed_once(rows) ** 2)
+    return sum_rows(rows**2)
 
 
 def _probed(
