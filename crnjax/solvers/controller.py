@@ -54,14 +54,32 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
     def wrap(self, direction: Any) -> "StepController":
         return self
 
-    def init(self, terms, t0, t1, y0, dt0, args, func, error_order) -> tuple[Any, None]:
+    def init(
+        self,
+        terms: Any,
+        t0: Any,
+        t1: Any,
+        y0: PyTree,
+        dt0: Any,
+        args: Any,
+        func: Callable,
+        error_order: Any,
+    ) -> tuple[Any, None]:
         step = next(x for x in (dt0, self.first_step, 1e-6 * (t1 - t0)) if x is not None)
         step = jax.lax.stop_gradient(jnp.minimum(step, self.max_step))
         return t0 + step, None
 
     def adapt_step_size(
-        self, t0, t1, y0, y1_candidate, args, y_error, error_order, controller_state
-    ):
+        self,
+        t0: Any,
+        t1: Any,
+        y0: PyTree,
+        y1_candidate: PyTree,
+        args: Any,
+        y_error: PyTree,
+        error_order: Any,
+        controller_state: Any,
+    ) -> tuple:
         states = [flatten(y) for y in (y0, y1_candidate, y_error)]
         tolerances = jnp.asarray(self.rtol), jnp.reshape(self.atol, -1)
         arrays = [jax.lax.stop_gradient(x).astype(states[0].dtype) for x in (*tolerances, *states)]

@@ -76,7 +76,16 @@ class _AbstractSolver(diffrax.AbstractAdaptiveSolver):
         weights = 1 + jnp.cos(jnp.arange(len(y), dtype=y.dtype) * 2.4) / 2
         return _State(tally, jax.lax.stop_gradient(weights * self.probe.scale))
 
-    def step(self, terms, t0, t1, y0, args, solver_state, made_jump):
+    def step(
+        self,
+        terms: Any,
+        t0: Any,
+        t1: Any,
+        y0: PyTree,
+        args: Any,
+        solver_state: _State,
+        made_jump: Any,
+    ) -> tuple:
         system = getattr(getattr(terms, "term", terms), "vector_field", None)
         if isinstance(system, AbstractSystem):
             direction = terms.contr(0, 1)

@@ -74,13 +74,13 @@ def compare(example: int, frequencies: bool, count: int) -> list[str]:
     job = Job(starts, reference, max(error(ours.result, reference), RTOL))
 
     # On a CPU, the peers' time for each run does not depend on the size of the batch.
-    sample = min(count, 2048) if jax.default_backend() == "cpu" else count
+    sample = min(count, 1024) if jax.default_backend() == "cpu" else count
     stock = min(
         job.time_per_run(stock_diffrax(lambda y: field(example, y), solver, END), sample)
         for solver in (diffrax.Tsit5(), diffrax.Kvaerno5())
     )
     runners = [roadrunner(model, END, stiff) for stiff in (True, False) if HAS_ROADRUNNER]
-    cvode = min((job.time_per_run(runner, 2048) for runner in runners), default=np.inf)
+    cvode = min((job.time_per_run(runner, 1024) for runner in runners), default=np.inf)
     return [
         f"Example {example}, {'frequencies' if frequencies else 'counts'}",
         *map(duration, (ours.warm / count, plain.warm / count, stock, cvode)),
