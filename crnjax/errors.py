@@ -50,4 +50,4 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower_case = {other.lower(): other for other in known}
     if close := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
         return f"; did you mean {by_lower_case[close[0]]!r}?"
-    return f"; there are: {', '.join(known[:12])}{', ...' * (len(known) > 12)}" if known else ""
+    return f"; there are: {', '.join(known[:20])}{', ...' * (len(known) > 20)}" if known else ""

@@ -204,7 +204,10 @@ def _tune(
             cell, inputs, labels, variance, key=key, train=train, steps=steps, progress=show
         )
         jax.effects_barrier()
-    variances = np.linspace(0, 2 * variance or inputs.var(0).mean(), _CURVE_POINTS)
+    # Without a noise of interest, go up to one that blurs the weighted sum by its own spread.
+    weights = np.asarray(tuned.circuit.weights)
+    blurring = (inputs @ weights).var() / (weights @ weights)
+    variances = np.linspace(0, 2 * variance or blurring, _CURVE_POINTS)
     return {
         "examples": len(labels),
         "variance": variance,

@@ -18,6 +18,9 @@ def simulate(
     log_time: Annotated[
         bool, typer.Option("--log-time", help="Space the times evenly in log time.")
     ] = False,
+    log_values: Annotated[
+        bool, typer.Option("--log-values", help="Plot concentrations on a log scale.")
+    ] = False,
     changes: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="Set a parameter or an initial value."),
@@ -64,7 +67,8 @@ def simulate(
         with replacing(csv) as draft:
             solution.to_dataframe().to_csv(draft)
     if plot is not None:
-        crn.plot.save(crn.plot.solution(solution, title=file.name, log_time=log_time), plot)
+        scales = {"log_time": log_time, "log_values": log_values}
+        crn.plot.save(crn.plot.solution(solution, None, title=file.name, **scales), plot)
     if as_json:
         print_json(
             {"species": model.species, "ts": ts, "ys": ys, "ok": True, "stats": solution.stats}

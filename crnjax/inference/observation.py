@@ -111,7 +111,7 @@ class Margins(AbstractPartial):
         self._rows = row_reduce(sensitivity.T)[0]
 
     def noise(self, x: Outcomes) -> Float[Array, ""]:
-        return 100 * jnp.finfo(x.dtype).eps * x.max()
+        return jnp.finfo(x.dtype).eps ** 0.8 * x.max()
 
     def project(self, y: Outcomes, observed: Observed) -> Outcomes:
         """`x = y exp(S^T multipliers)`, by damped Newton steps on the dual problem."""
@@ -143,7 +143,7 @@ class Margins(AbstractPartial):
         shift = implicit_shift(lambda shift: dot(matrix, tilted(shift)) - target, inverse(x))
         # Outcomes that the observations force to zero are still shrinking at every step.
         nothing = ~fixed_target.any()
-        forced = (change < -0.1) & ((x < 1e3 * self.noise(x)) | nothing)
+        forced = (change < -0.1) & ((x < 100 * self.noise(x)) | nothing)
         return tilted(shift) - jnp.where(forced, x, 0)
 
     def support(self, observed: np.ndarray, outcomes: tuple[str, ...]) -> np.ndarray:

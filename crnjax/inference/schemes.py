@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -33,7 +34,12 @@ def _problem(design: Any, sensitivity: Any, parameters: Names, outcomes: Names) 
         if not design.any():
             raise InputError("design must have an entry that is not zero")
     if sensitivity is not None:
-        sensitivity = integer_matrix("sensitivity", sensitivity, cells)
+        sensitivity = integer_matrix("sensitivity", sensitivity, None)
+        if cells not in (None, sensitivity.shape[1]):
+            raise InputError(
+                "design and sensitivity must both have a column for each outcome, but design has "
+                f"{cells} columns and sensitivity has {sensitivity.shape[1]}"
+            )
         cells = sensitivity.shape[1]
         if not sensitivity.any():
             raise InputError("sensitivity must have an entry that is not zero")
@@ -207,6 +213,9 @@ class EM(AbstractScheme):
         They have one if all its columns have the same sum, as for alleles in genotypes: scaling
         theta then leaves the outcomes' probabilities as they are.
         """
+        if np.shape(theta)[-1:] != (len(self.parameters),):
+            raise InputError(f"expected theta, such as limit.theta, got {theta!r:.60}")
+        theta = jnp.asarray(theta)
         if np.ptp(self.problem.design.sum(axis=0)) == 0:
             return theta / theta.sum(axis=-1, keepdims=True)
         return None

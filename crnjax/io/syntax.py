@@ -20,7 +20,7 @@ start: [statement] (_END [statement])*
           | NAME "=" sum             -> assignment
           | NAME DECLARATION sum     -> declaration
 
-side: | COUNT | term ("+" term)*
+side: | "∅" | COUNT | term ("+" term)*
 term: NAME | COUNT NAME
 rates: "[" rate ("," rate)* "]"
 rate: sum | NAME "=" sum
@@ -105,7 +105,7 @@ def read_statements(text: str) -> list[ReactionStatement | ValueStatement]:
         ) from None
     except lark.UnexpectedToken as error:
         found = "end of line" if error.token == "\n" else repr(str(error.token)[:40])
-        accepted = error.interactive_parser.choices()
+        accepted = error.accepts
         expected = [words for kind, words in _EXPECTED.items() if kind in accepted]
         cause = f"syntax error: unexpected {found}; expected {' or '.join(expected)}"
         raise Mistake(cause, error.pos_in_stream or 0) from None

@@ -79,7 +79,8 @@ class Table:
     def _number(self, row: Row, name: str, text: str, expected: str) -> float:
         values = {_read_number(text, mark) for mark in self._decimal_marks}
         if len(values) > 1:
-            cause = f"the mark in {text!r} may be decimal or for thousands; add a digit or drop it"
+            cause = f"the mark in {text!r} may be decimal or for thousands"
+            cause += "; remove it if it marks thousands, or else append a 0 to the number"
             raise self._mistake(row, name, cause)
         value = values.pop()
         if value is None or not math.isfinite(value):

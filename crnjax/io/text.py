@@ -1,6 +1,7 @@
 """The meaning of the text format: from statements to a model."""
 
 import math
+import re
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +40,8 @@ def parse(text: str, *, dtype: DTypeLike | None = None, source: str | None = Non
     dtype = resolve_dtype(dtype)
     if not isinstance(text, str):
         raise InputError(f"parse takes text, got {type(text).__name__}; to read a file use load")
+    if re.fullmatch(r"[^\n#>]*\.crn", text[:1000]):
+        raise InputError(f"parse takes the text itself; to read a file use load({text!r})")
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"the text is longer than {MAX_CHARACTERS:,} characters")
     text = "\n".join(text.removeprefix("\ufeff").splitlines())
@@ -96,7 +99,8 @@ class _Reader:
             if _IS_CONSTANT[keyword.lower()]:
                 self.constant.add(str(name))
         for other in names(expression):
-            raise Mistake(f"the value of {name} must be a number, but names {other}", _token(other))
+            hint = "a formula goes in the reaction's brackets, as in A -> B [2 * k]"
+            raise Mistake(f"{name} must be a number, but names {other}; {hint}", _token(other))
         self.values[str(name)] = value = self._number(expression, name)
         if name in self.species and value < 0:
             raise Mistake(f"the initial value of {name} is negative", name)
@@ -127,7 +131,7 @@ class _Reader:
     def _rate_constant(self, expression: Expression, arrow: Token) -> Expression:
         resolved = self._resolve(expression)
         for name in names(expression):
-            if name in self.species or name not in self.values:
+            if name in self.species or (name == "time" and name not in self.values):
                 raise Mistake(
                     f"a rate constant cannot depend on {name}; for a whole rate law, "
                     "write [rate = ...]",
@@ -136,7 +140,7 @@ class _Reader:
         value = self._number(resolved, arrow)
         if value < 0:
             raise Mistake(f"the rate constant is negative: {value:g}", arrow)
-        if names(expression):
+        if names(resolved):
             return resolved
         name = f"k{len(self.reactions) + 1}"
         while name in self.used or name in self.values:
@@ -153,6 +157,10 @@ class _Reader:
                 return Symbol(str(name))
             case Symbol("time"):
                 return Time()
+            case Symbol("pi"):
+                return Number(math.pi)
+            case Symbol(name) if name in ("t", "Time"):
+                raise Mistake(f"{str(name)!r} has no value; the clock is called time", _token(name))
             case Symbol(name):
                 unused = [other for other in self.values if other not in self.used]
                 hint = suggestion(name, [*unused, *map(str, sorted(self.species))])

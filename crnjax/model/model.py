@@ -90,7 +90,7 @@ class Model(AbstractVectorField):
         return jax.tree.unflatten(jax.tree.structure(self), (values, y0))
 
     def _require_name(self, name: str) -> None:
-        if name not in self:
+        if not isinstance(name, str) or name not in self:
             raise UnknownNameError(name, self.species + self.parameters)
 
     def __str__(self) -> str:

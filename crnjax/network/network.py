@@ -149,6 +149,16 @@ class Network:
         return not any(Time() in leaves(reaction.rate) for reaction in self.reactions)
 
     @cached_property
+    def has_self_limiting_law(self) -> bool:
+        """Whether some whole rate law depends on a species that its reaction changes."""
+        return any(
+            self.species[species] in names(reaction.rate)
+            for reaction, changes in zip(self.reactions, self.changes, strict=True)
+            if not reaction.mass_action
+            for species, _ in changes
+        )
+
+    @cached_property
     def digest(self) -> bytes:
         content = (self.reactions, self.species, self.parameters, sorted(self.constant))
         return hashlib.sha256(repr(content).encode()).digest()
@@ -161,3 +171,9 @@ class Network:
 
     def __repr__(self) -> str:
         return f"Network({len(self.species)} species, {len(self.reactions)} reactions)"
+
+    def __pdoc__(self, **options: object) -> object:
+        """The same in Equinox's printing, which would otherwise list every expression tree."""
+        from wadler_lindig import TextDoc
+
+        return TextDoc(repr(self))

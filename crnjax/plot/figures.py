@@ -58,5 +58,7 @@ def figure_path(path: PathLike) -> Path:
 
 def save(figure: Figure, path: PathLike) -> None:
     """Write a figure. An existing file is replaced only once the new one is complete."""
+    if not isinstance(figure, Figure):
+        raise InputError(f"save takes a figure and then a path, got {figure!r:.60} first")
     with replacing(figure_path(path)) as draft:
         figure.savefig(draft, dpi=120)

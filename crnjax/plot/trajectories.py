@@ -1,7 +1,8 @@
 """Concentrations over time."""
 
+from collections.abc import Sequence
+
 import numpy as np
-from jaxtyping import Array
 from matplotlib.figure import Figure
 
 from ..errors import InputError
@@ -11,12 +12,23 @@ from ..simulation import Solution
 from .figures import named_lines, panels
 
 
-def solution(result: Solution, *, title: str | None = None, log_time: bool = False) -> Figure:
-    """The species of one simulation."""
-    _require_one(result.ts)
+def solution(
+    result: Solution,
+    species: Sequence[str] | None = None,
+    *,
+    title: str | None = None,
+    log_time: bool = False,
+    log_values: bool = False,
+) -> Figure:
+    """The species of one simulation, or those that are named."""
+    _require_one(result, Solution)
+    species = [species] if isinstance(species, str) else species or result.model.species
+    columns = np.column_stack([result.concentration(name) for name in species])
     figure, (axes,) = panels(title=title)
-    named_lines(axes, np.asarray(result.ts), np.asarray(result.ys), result.model.species)
+    named_lines(axes, np.asarray(result.ts), columns, species)
     axes.set(xlabel="time", ylabel="concentration", xscale="log" if log_time else "linear")
+    if log_values:
+        axes.set_yscale("log", nonpositive="mask")
     return figure
 
 
@@ -24,7 +36,7 @@ def trajectory(
     result: Trajectory, scheme: AbstractScheme, *, title: str | None = None, log_time: bool = True
 ) -> Figure:
     """A scheme's outcomes, its parameters, and the divergence that they descend."""
-    _require_one(result.ts)
+    _require_one(result, Trajectory)
     ts = np.asarray(result.ts)
     groups = [("outcomes x", result.x, scheme.outcomes)]
     if scheme.parameters:
@@ -43,6 +55,8 @@ def trajectory(
     return figure
 
 
-def _require_one(ts: Array) -> None:
-    if ts.ndim != 1:
+def _require_one(result: Solution | Trajectory, kind: type) -> None:
+    if type(result) is not kind:
+        raise InputError(f"expected a {kind.__name__} first, got {type(result).__name__}")
+    if result.ts.ndim != 1:
         raise InputError("this result is a batch; plot one member of it")

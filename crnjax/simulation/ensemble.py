@@ -44,6 +44,8 @@ def ensemble(
         >>> print(crn.ensemble(final, [1.0, 2.0]).round(4))
         [0.3679 0.1353]
     """
+    if not callable(fn):
+        raise InputError(f"ensemble takes a function and then a batch, got {fn!r:.60} first")
     if chunk_size is None:
         chunk_size = 2**12 if jax.default_backend() == "cpu" else 2**18
     chunk_size = checked_count("chunk_size", chunk_size, 10**9)

@@ -1,5 +1,6 @@
 """Deterministic kinetics: the settings of an ODE solve, and the solve itself."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import diffrax
@@ -72,6 +73,8 @@ class ODE(eqx.Module):
         if dt is None and solver and not isinstance(solver, diffrax.AbstractAdaptiveSolver):
             solver = diffrax.HalfSolver(solver)  # gives it the error estimate that it lacks
         self.rtol = checked("rtol", rtol, (), sign="positive")
+        if isinstance(atol, Mapping):
+            raise InputError("atol must be one number, or a list in the order of model.species")
         self.atol = positive("atol", atol, (None,) * min(np.ndim(atol), 1))
         self.dt, self.max_step = positive("dt", dt), positive("max_step", max_step)
         self.solver, self.adjoint, self.max_steps = solver, adjoint, max_steps

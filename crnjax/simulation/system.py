@@ -1,6 +1,8 @@
 """A model in the form that the solvers take."""
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..model.kinetics import Kinetics, kinetics
@@ -37,6 +39,22 @@ class ReactionSystem(AbstractSystem):
 
     def reduced_field(self, t: PerLane, y: States) -> Reduced:
         return self.kinetics.reduced_field(self.values, self.t0 + t, y)
+
+    def overshoot(self, t1: PerLane, y0: States, y1: States) -> States | None:
+        """How far species fell below zero, although nothing would consume them at zero.
+
+        A saturated law such as V S / (K + S) is nearly constant on both sides of S = 0, so a
+        long step can pass through zero without any error estimate noticing.
+        """
+        if not self.network.has_self_limiting_law:
+            return None
+        crossed = (y0 >= 0) & (y1 < 0)
+
+        def depth() -> States:
+            drained = self.field(t1, jnp.where(crossed, 0, y1)) < 0
+            return jnp.where(crossed & ~drained, -y1, 0)
+
+        return jax.lax.cond(crossed.any(), depth, lambda: jnp.zeros_like(y1))
 
     def prolong(self, change: Reduced) -> States:
         return self.kinetics.prolong(change)

@@ -155,6 +155,8 @@ def _step(
     else:
         outcome = _either(attempt, state.tally < 0, h)
         tally = _count(state.tally, outcome.stiffness, _relative_cost(system, len(y)))
+    if (overshoot := system.overshoot(*jax.lax.stop_gradient((t + h, y, outcome.y1)))) is not None:
+        outcome = outcome._replace(error=jnp.maximum(jnp.abs(outcome.error), overshoot))
     y1, error = (unflatten(computed_once(x), y0, (lanes,)) for x in (outcome.y1, outcome.error))
     error, state = jax.lax.stop_gradient((error, _State(tally, outcome.perturbation)))
     return y1, error, outcome.polynomial, state

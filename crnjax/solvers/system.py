@@ -44,6 +44,10 @@ class AbstractSystem(eqx.Module):
     def prolong(self, change: Reduced) -> States:
         return change
 
+    def overshoot(self, t1: PerLane, y0: States, y1: States) -> States | None:
+        """How far a step went past a bound that the true solution cannot cross, if there is one."""
+        return None
+
     def jacobian(self, t: PerLane, y: States) -> Float[Array, "rank rank lanes"]:
         """The Jacobian within the subspace, transposed: the first axis is the column."""
 

@@ -72,7 +72,8 @@ def test_no_limit_is_a_failed_computation(run):
 
 def test_simulate(run):
     result = run(
-        "simulate m.crn --time 2 --points 5 --set k=3 --json --csv out.csv --plot $m$.svg",
+        "simulate m.crn --time 2 --points 5 --set k=3 --json --csv out.csv "
+        "--log-values --plot m.svg",
         m_crn="A -> _B [k]; k = 1; A = 1",
     )
     report = json.loads(result.stdout)

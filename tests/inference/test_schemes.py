@@ -188,7 +188,7 @@ def test_single_precision():
         ({"design": [[2, 1, 0], [0, 1]]}, "rows differ in length"),
         ({"design": [2, 1, 0]}, "design must be a matrix"),
         ({"design": np.ones((1, 5000))}, "1 to 4096 columns"),
-        ({"sensitivity": [[1, 1]]}, "sensitivity must be a matrix with 3 columns"),
+        ({"sensitivity": [[1, 1]]}, "design has 3 columns and sensitivity has 2"),
         ({"observed": [49]}, "observed must be a list of 2 numbers"),
         ({"observed": [49, np.nan]}, r"observed\[1\] is nan"),
         ({"observed": [49, 50]}, "impossible: it needs X3 = -1"),

@@ -68,7 +68,8 @@ def test_time_is_the_clock_unless_it_is_declared():
     ("expression", "value"),
     [
         ("-2^2", -4), ("2^-1", 0.5), ("2^3^2", 512), ("2**3", 8), ("8/4/2", 1), ("8/4*2", 4),
-        ("1-2-3", -4), ("1-(2-3)", 2), ("min(3, 1, 2) + max(1, 4)", 5), ("log(exp(2))", 2),
+        ("1-2-3", -4), ("1-(2-3)", 2), ("min(3, 1, 2) + max(1, 4)", 5),
+        ("log(exp(2)) * cos(pi)", -2),
         ("logistic(-1000) + sqrt(9) * abs(-1)", 3), ("+".join(["1"] * 2000), 2000),
     ],
     ids=lambda value: str(value)[:20],
@@ -91,6 +92,8 @@ def test_arithmetic(expression, value):
         ("A -> B [k]; k = nan", 1, 17, "must be a number"),
         ("A -> B [1e999]", 1, 9, "too large"),
         ("A -> B [2 * A]", 1, 13, r"write \[rate = "),
+        ("-> A [rate = t]", 1, 14, "the clock is called time"),
+        ("A ->; A = 10 nM", 1, 14, r"'nM'; expected '\+' or an operator or the end"),
         ("A <=> B [1]", 1, 3, "takes two rates"),
         ("A <=> B [kr = 1, kf = 2]", 1, 10, "forward rate must come first"),
         ("A + -> B", 1, 5, "syntax error.*expected a name"),

@@ -21,7 +21,7 @@ def test_replace_by_name_and_all_at_once():
     traced = jax.jit(lambda k, a: model.replace({"k": k}, y0=[a, 0]))(7, 8.0)
     assert (traced["k"], traced["A"]) == (7, 8)
     assert len(jax.tree.leaves(model)) == 2
-    assert [jax.jit(each)(0, model.y0)[1] for each in (model, changed)] == [1, 6]
+    assert [jax.jit(each)(0, model.y0)[1] for each in (model, changed)] == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,21 @@ def test_a_fractional_power_survives_reaching_zero():
     assert_allclose(crn.simulate(model, [1.0, 5.0])["X"], [0.25, 0], atol=1e-6)
 
 
+@pytest.mark.parametrize("order", [1, 4])
+def test_a_saturated_law_does_not_step_through_zero(order):
+    model = crn.parse(
+        "S -> P [rate = V * S^n / (K^n + S^n) + leak]; V=1; K=1e-4; n=1; leak=0; S=1"
+    )
+    ends = jnp.linspace(1.5, 20, 40)
+
+    def run(model):
+        return jax.vmap(lambda end: crn.simulate(model, end[None]).ys[0])(ends)
+
+    assert_allclose(run(model.replace({"n": order})), np.tile([0, 1], (40, 1)), atol=1e-5)
+    # A law that does consume at zero still takes the species below it.
+    assert_allclose(run(model.replace({"V": 0, "leak": 1, "n": 2}))[:, 0], 1 - ends, rtol=1e-9)
+
+
 def test_a_large_stiff_network_matches_the_matrix_exponential():
     random, size = np.random.default_rng(0), 40
     lines, generator = [f"X{i} @initial {i % 3}" for i in range(size)], np.zeros((size, size))
