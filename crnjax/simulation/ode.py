@@ -129,6 +129,7 @@ def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Arr
     system, span = ReactionSystem(model.network, model.values, t0), ts[-1]
     scale = species_scale(*jax.lax.stop_gradient((system, y0, span)))
     rtol, atol = tolerances(method, scale)
+    system = ReactionSystem(model.network, model.values, t0, atol)
     if dt0 is None:
         dt0 = first_step(*jax.lax.stop_gradient((system, y0, span, scale, rtol)))
 
@@ -138,7 +139,7 @@ def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Arr
     if ours := isinstance(solver, Switching | Rodas5P | Dopri5):
         unprobed = mode == "value" or method.adjoint_solves or method.dt is not None
         probe = None if unprobed else Probe(scale, atol / rtol)
-        solver = type(solver)(dense=len(ts) > 1, probe=probe)
+        solver = type(solver)(dense=len(ts) > 1, probe=probe, end=jax.lax.stop_gradient(span))
     if not ours or method.adjoint_solves:
         atol = atol.min()  # these use it for states of other shapes too
 

@@ -76,8 +76,8 @@ _CAUSES = (
     "the simulation failed: it reached its limit on the number of steps, ODE(max_steps=...)",
     "the simulation failed: a species fell far below the absolute tolerance, and the error "
     "drove it negative; pass a smaller one, such as ODE(atol=1e-40)",
-    "the simulation failed: the solution blows up to infinity, or a rate becomes undefined "
-    "(NaN), before the last output time",
+    "the simulation failed: the solution blows up to infinity, or a rate is undefined "
+    "(NaN) or changes too abruptly for the tolerances, before the last output time",
 )
 
 

@@ -19,6 +19,7 @@ class ReactionSystem(AbstractSystem):
     network: Network = eqx.field(static=True)
     values: Float[Array, "parameters *lanes"]
     t0: Float[Array, "*lanes"]
+    atol: Float[Array, "species *lanes"] | None = None
 
     @property
     def kinetics(self) -> Kinetics:
@@ -46,13 +47,15 @@ class ReactionSystem(AbstractSystem):
         A saturated law such as V S / (K + S) is nearly constant on both sides of S = 0, so a
         long step can pass through zero without any error estimate noticing.
         """
-        if not self.network.has_self_limiting_law:
+        if self.atol is None or not self.network.has_self_limiting_law:
             return None
-        crossed = (y0 >= 0) & (y1 < 0)
+        # An accepted error can leave a species just below zero, and it must not go on from there.
+        crossed = (y0 > -10 * self.atol) & (y1 < jnp.minimum(y0, 0))
+        excess = -y1 - jnp.where(y0 < 0, 5 * self.atol, 0)
 
         def depth() -> States:
             drained = self.field(t1, jnp.where(crossed, 0, y1)) < 0
-            return jnp.where(crossed & ~drained, -y1, 0)
+            return jnp.where(crossed & ~drained, excess, 0)
 
         return jax.lax.cond(crossed.any(), depth, lambda: jnp.zeros_like(y1))
 

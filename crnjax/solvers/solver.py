@@ -57,6 +57,8 @@ class _AbstractSolver(diffrax.AbstractAdaptiveSolver):
     # Whether the solution is wanted between steps. If not, it is interpolated linearly.
     dense: bool = eqx.field(default=True, static=True)
     probe: Probe | None = None
+    # The last time of the solve, if it is known: a switch of method shortly before does not pay.
+    end: Array | None = None
 
     def order(self, terms: Any) -> int:
         return 5
@@ -154,7 +156,8 @@ def _step(
         outcome, tally = attempt(solver.methods[0], h), None
     else:
         outcome = _either(attempt, state.tally < 0, h)
-        tally = _count(state.tally, outcome.stiffness, _relative_cost(system, len(y)))
+        steps_left = jnp.inf if solver.end is None else (solver.end - t) / h
+        tally = _count(state.tally, outcome.stiffness, _relative_cost(system, len(y)), steps_left)
     if (overshoot := system.overshoot(*jax.lax.stop_gradient((t + h, y, outcome.y1)))) is not None:
         outcome = outcome._replace(error=jnp.maximum(jnp.abs(outcome.error), overshoot))
     y1, error = (unflatten(computed_once(x), y0, (lanes,)) for x in (outcome.y1, outcome.error))
@@ -213,20 +216,21 @@ def _either(
 def _relative_cost(system: AbstractSystem, size: int) -> float:
     """Roughly how many explicit steps cost as much as one implicit step."""
     rank, field = system.rank(size), system.cost(size)
-    return 2 + (rank * field + 9 * rank**2 + rank**3 / 30) / (7 * field + 50 * size)
+    return 1.3 + (rank * field + 9 * rank**2 + rank**3 / 30) / (7 * field + 50 * size)
 
 
-def _count(tally: PerLane, stiffness: PerLane, cost: float) -> PerLane:
+def _count(tally: PerLane, stiffness: PerLane, cost: float, steps_left: Any) -> PerLane:
     """Switch method after a run of steps that the other method would have done for less.
 
     Explicit steps become unstable past 3.3 times the fastest time scale. It holds them back
-    from about 1, and at tight tolerances from a half, so shorter steps count a little too.
-    Implicit steps pay only if they are longer than that by their relative cost.
+    from about 1, and at tight tolerances from a third, so shorter steps count a little too.
+    Implicit steps pay only if they are longer than that by their relative cost. The way back is
+    slow, because a batch that needs both methods pays for both.
     """
-    explicit = tally + jnp.minimum(stiffness, 1) ** 2
-    implicit = jnp.where(stiffness < (cost / 2) ** 2, tally - 1, jnp.minimum(tally + 1, -1))
+    explicit = tally + jnp.minimum(stiffness, 1) ** 3
+    implicit = jnp.where(stiffness < (cost / 3) ** 2, tally - 1, jnp.minimum(tally + 1, -1))
     return jnp.where(
         tally < 0,
-        jnp.where(implicit < -12, 0, implicit),
-        jnp.where(explicit > 3 * cost, -1, explicit),
+        jnp.where(implicit < -24, 0, implicit),
+        jnp.where((explicit > cost) & (steps_left > 20 * cost), -1, explicit),
     )

@@ -49,13 +49,16 @@ class Job(NamedTuple):
     reference: np.ndarray
     allowed: float
 
-    def time_per_run(self, peer: Callable, count: int) -> float:
-        """A peer's time at the loosest tolerance that meets the allowed error."""
+    def time_per_run(self, peer: Callable, count: int) -> np.ndarray:
+        """A peer's time at our tolerance, and at the loosest that meets the allowed error."""
         checked, timed = self.starts[:CHECKED], self.starts[:count]
         rtol = loosest_tolerance(
             lambda rtol: error(peer(checked, rtol), self.reference), self.allowed
         )
-        return np.inf if rtol is None else measure(lambda: peer(timed, rtol), 2).warm / len(timed)
+        if rtol is None:
+            return np.full(2, np.inf)
+        times = [measure(lambda each=each: peer(timed, each), 2).warm for each in (RTOL, rtol)]
+        return np.array(times) / len(timed)
 
 
 def compare(example: int, frequencies: bool, count: int) -> list[str]:
@@ -75,16 +78,15 @@ def compare(example: int, frequencies: bool, count: int) -> list[str]:
 
     # On a CPU, the peers' time for each run does not depend on the size of the batch.
     sample = min(count, 1024) if jax.default_backend() == "cpu" else count
-    stock = min(
-        job.time_per_run(stock_diffrax(lambda y: field(example, y), solver, END), sample)
-        for solver in (diffrax.Tsit5(), diffrax.Kvaerno5())
-    )
+    solvers = diffrax.Tsit5(), diffrax.Kvaerno5()
+    stocks = [stock_diffrax(lambda y: field(example, y), solver, END) for solver in solvers]
+    stock = np.min([job.time_per_run(each, sample) for each in stocks], axis=0)
     runners = [roadrunner(model, END, stiff) for stiff in (True, False) if HAS_ROADRUNNER]
-    cvode = min((job.time_per_run(runner, 1024) for runner in runners), default=np.inf)
+    cvode = np.min([[np.inf] * 2, *(job.time_per_run(each, 1024) for each in runners)], axis=0)
     return [
         f"Example {example}, {'frequencies' if frequencies else 'counts'}",
-        *map(duration, (ours.warm / count, plain.warm / count, stock, cvode)),
-        f"{min(stock, cvode) * count / ours.warm:.1f}",
+        *map(duration, (ours.warm / count, plain.warm / count, stock[0], cvode[0])),
+        *(f"{best * count / ours.warm:.1f}" for best in np.minimum(stock, cvode)),
         f"{error(ours.result, reference):.0e}",
     ]
 
@@ -102,6 +104,7 @@ def main() -> None:
             "Stock diffrax",
             "RoadRunner",
             "Speed-up",
+            "At equal error",
             "Our error",
         ],
         (compare(example, each, count) for each in (False, True) for example in (9, 10, 11)),

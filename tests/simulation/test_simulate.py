@@ -93,15 +93,15 @@ def test_a_fractional_power_survives_reaching_zero():
 
 @pytest.mark.parametrize("order", [1, 4])
 def test_a_saturated_law_does_not_step_through_zero(order):
-    model = crn.parse(
-        "S -> P [rate = V * S^n / (K^n + S^n) + leak]; V=1; K=1e-4; n=1; leak=0; S=1"
-    )
+    model = crn.parse("S -> P [rate = V * S^n / (K^n + S^n) + leak]; V=1; K=1e-4; n=1; leak=0; S=1")
     ends = jnp.linspace(1.5, 20, 40)
 
     def run(model):
         return jax.vmap(lambda end: crn.simulate(model, end[None]).ys[0])(ends)
 
     assert_allclose(run(model.replace({"n": order})), np.tile([0, 1], (40, 1)), atol=1e-5)
+    with pytest.raises(RuntimeError, match="too abruptly"):  # K is below the tolerance
+        jax.block_until_ready(run(model.replace({"K": 1e-20, "n": order})))
     # A law that does consume at zero still takes the species below it.
     assert_allclose(run(model.replace({"V": 0, "leak": 1, "n": 2}))[:, 0], 1 - ends, rtol=1e-9)
 
