@@ -50,10 +50,18 @@ def test_robertson_at_many_times_and_in_any_units():
 
 
 def test_an_error_that_runs_away_below_zero_is_never_returned():
-    model = crn.parse("2A -> B [1e25]; A = 1")
+    """Which runs go negative depends on rounding, so there are several."""
+    model = crn.parse("2A -> B [k]; k = 1; A = 1")
+    models = [model.replace({"k": k}) for k in np.geomspace(1e20, 1e26, 7)]
+    solutions = [crn.simulate(each, [1.0], throw=False) for each in models]
+    assert all(
+        abs(each["A"][0]) < 1e-11 if each.ok else np.isnan(each["A"][0]) for each in solutions
+    )
+    negative = next(s.model for s in solutions if s.result == diffrax.RESULTS.nonlinear_divergence)
     with pytest.raises(crn.ComputationError, match="drove it negative"):
-        crn.simulate(model, [1.0])
-    assert_allclose(crn.simulate(model, [1.0], crn.ODE(atol=1e-40))["A"], 5e-26, rtol=1e-5)
+        crn.simulate(negative, [1.0])
+    resolved = crn.simulate(negative, [1.0], crn.ODE(atol=1e-40))
+    assert_allclose(resolved["A"], 0.5 / negative["k"], rtol=1e-5)
 
 
 def test_output_between_long_stiff_steps_is_accurate():
