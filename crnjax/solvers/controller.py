@@ -99,5 +99,7 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         results: Any = diffrax.RESULTS
         result = results.where(stalled, results.dt_min_reached, results.successful)
         if self.floor is not None:
-            result = results.where(lowest < self.floor, results.nonlinear_divergence, result)
+            # A runaway can outpace the clock's resolution before it gets as far as the floor.
+            below = lowest < jnp.where(stalled, 1e-7, 1) * self.floor
+            result = results.where(below, results.nonlinear_divergence, result)
         return accepted, start, start + jnp.maximum(step, shortest), False, None, result
