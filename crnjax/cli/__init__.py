@@ -1,9 +1,11 @@
 """The command line. Commands import the library when they run, so that help is immediate."""
 
 import io
+import os
 import sys
 from typing import Annotated
 
+import platformdirs
 import typer
 
 from .. import __version__
@@ -11,6 +13,8 @@ from .em import em
 from .perceptron import perceptron
 from .shell import command
 from .simulate import simulate
+
+MAX_CACHE_BYTES = 10**9
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -41,7 +45,22 @@ def _overview(
     """
 
 
+def _keep_compiled_programs() -> None:
+    """Turn on JAX's cache on disk, through the variables that JAX reads when it is imported."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    try:
+        folder = platformdirs.user_cache_dir("crnjax", appauthor=False, ensure_exists=True)
+    except OSError:
+        return  # it only saves time
+    if os.access(folder, os.W_OK):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(MAX_CACHE_BYTES))
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has a θ
+    _keep_compiled_programs()
     app(prog_name="crnjax")

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from ..errors import InputError
+from ..errors import InputError, UnknownNameError
 from .shell import JsonOption, PlotOption, abridged, check_outputs, print_json, print_table
 
 MAX_VALUES = 10**7
 
 
 def simulate(
-    file: Annotated[Path, typer.Argument(metavar="MODEL.crn", help="The model.")],
+    file: Annotated[Path, typer.Argument(metavar="MODEL", help="A .crn or .net file.")],
     time: Annotated[float, typer.Option("--time", "-t", help="When to stop.")] = 10.0,
     points: Annotated[int, typer.Option(min=2, help="The number of output times.")] = 201,
     log_time: Annotated[
@@ -24,6 +24,10 @@ def simulate(
     changes: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="Set a parameter or an initial value."),
+    ] = None,
+    show: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Print and plot only this species or observable."),
     ] = None,
     rtol: Annotated[float, typer.Option(help="The relative tolerance.")] = 1e-6,
     atol: Annotated[
@@ -55,33 +59,43 @@ def simulate(
     model = crn.load(file).replace(dict(map(_name_and_value, changes or ())))
     if changes:
         crn.parse(str(model), source="after --set")  # held to the same rules as the file
-    if points * len(model.species) > MAX_VALUES:
+    names = model.species + model.observables
+    for name in show or ():
+        if name not in names:
+            raise UnknownNameError(name, names, "species or observable")
+    if points * len(names) > MAX_VALUES:
         raise InputError(f"--points times the number of species must be at most {MAX_VALUES:,}")
     ts = np.linspace(0, time, points)
     if log_time:
         ts[1:] = np.geomspace(time, 1e-9 * time, points - 1)[::-1]
 
     solution = crn.simulate(model, ts, crn.ODE(rtol, atol))
-    ys = np.asarray(solution.ys)
+    columns = dict(zip(model.species, np.asarray(solution.ys).T, strict=True))
+    observables = dict(zip(model.observables, np.asarray(solution.observed).T, strict=True))
+    # BioNetGen starts the names of the functions that it makes up with an underscore.
+    public = [name for name in observables if not name.startswith("_")]
     if csv is not None:
         with replacing(csv) as draft:
             solution.to_dataframe().to_csv(draft)
     if plot is not None:
         scales = {"log_time": log_time, "log_values": log_values}
-        crn.plot.save(crn.plot.solution(solution, None, title=file.name, **scales), plot)
+        crn.plot.save(crn.plot.solution(solution, show or public, title=file.name, **scales), plot)
     if as_json:
-        print_json(
-            {"species": model.species, "ts": ts, "ys": ys, "ok": True, "stats": solution.stats}
-        )
+        report = {"species": model.species, "ts": ts, "ys": solution.ys, "observables": observables}
+        print_json(report | {"ok": True, "stats": solution.stats})
         return
-    rows, remark = abridged(
-        list(zip(model.species, ys[0], ys[-1], ys.min(0), ys.max(0), strict=True))
-    )
     print(
-        f"{file.name}: {len(model.species)} species{remark}, {len(model.network.reactions)} "
-        f"reactions, {solution.stats['num_steps']} steps\n"
+        f"{file.name}: {len(model.species)} species, {len(model.network.reactions)} reactions, "
+        f"{solution.stats['num_steps']} steps"
     )
-    print_table(["species", "t = 0", f"t = {time:g}", "lowest", "highest"], rows)
+    columns |= observables
+    tables = {"name": show} if show else {"species": model.species, "observables": public}
+    for heading, listed in tables.items():
+        listed, remark = abridged(listed)
+        if listed:
+            print()
+            rows = ((x, *columns[x][[0, -1]], columns[x].min(), columns[x].max()) for x in listed)
+            print_table([heading + remark, "t = 0", f"t = {time:g}", "lowest", "highest"], rows)
 
 
 def _name_and_value(change: str) -> tuple[str, float]:

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,19 +12,23 @@ from jax.typing import DTypeLike
 from ..errors import InputError, ParseError
 from ..model import Model
 from ..model.arrays import is_traced
-from .text import MAX_CHARACTERS, parse
+from .bionetgen import read_net
+from .text import MAX_CHARACTERS, parse, read_model
+from .syntax import read_statements
 
 PathLike = str | os.PathLike[str]
 
+_READERS = {".crn": read_statements, ".net": read_net}
+
 
 def load(path: PathLike, *, dtype: DTypeLike | None = None) -> Model:
-    """Read a model from a `.crn` file.
+    """Read a model from a `.crn` file, or from a `.net` file of BioNetGen.
 
     Args:
         dtype: `jnp.float32` to choose single precision.
     """
-    path = model_path(path)
-    return parse(read_text(path), dtype=dtype, source=str(path))
+    path = model_path(path, _READERS)
+    return read_model(_READERS[path.suffix.lower()], read_text(path), dtype, str(path))
 
 
 def save(model: Model, path: PathLike) -> None:
@@ -49,11 +53,13 @@ def save(model: Model, path: PathLike) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def model_path(path: PathLike) -> Path:
+def model_path(path: PathLike, suffixes: Collection[str] = (".crn",)) -> Path:
+    """A path in one of the given formats; by default, those that can be written."""
+    known = " or ".join(suffixes)
     if not isinstance(path, str | os.PathLike):
-        raise InputError(f"expected the path of a .crn file, got {type(path).__name__}")
-    if Path(path).suffix.lower() != ".crn":
-        raise InputError(f"{path}: unknown format {Path(path).suffix!r}; model files end in .crn")
+        raise InputError(f"expected the path of a {known} file, got {type(path).__name__}")
+    if Path(path).suffix.lower() not in suffixes:
+        raise InputError(f"{path}: the name of the model's file must end in {known}")
     return Path(path)
 
 

@@ -10,35 +10,44 @@ from lark import Token
 
 from ..errors import InputError
 from ..network import Expression, Number, Operation, Symbol
-from ..network.network import MAX_STOICHIOMETRY, NAME_PATTERN
+from ..network.network import MAX_STOICHIOMETRY, NAME_PATTERN, SPECIES_PATTERN
 
 # The lexer knows which tokens can come next, so `2e5` is two of e5 in a reaction, and a
 # number in a rate.
 _GRAMMAR = rf"""
 start: [statement] (_END [statement])*
 ?statement: side ARROW side [rates]  -> reaction
-          | NAME "=" sum             -> assignment
-          | NAME DECLARATION sum     -> declaration
+          | name "=" formula         -> assignment
+          | name DECLARATION formula -> declaration
 
 side: | "∅" | COUNT | term ("+" term)*
-term: NAME | COUNT NAME
+term: name | COUNT name
 rates: "[" rate ("," rate)* "]"
-rate: sum | NAME "=" sum
+rate: formula | NAME "=" formula
 
+?formula: conjunction | conjunction (OR conjunction)+ -> condition
+?conjunction: comparison | comparison (AND comparison)+ -> condition
+?comparison: sum | sum COMPARISON sum -> condition
 sum: product ((PLUS | MINUS) product)*
 product: signed ((STAR | SLASH) signed)*
 ?signed: power | MINUS signed -> negation | PLUS signed -> positive
 ?power: atom | atom POWER signed
 ?atom: NUMBER -> number
-     | NAME -> symbol
-     | NAME "(" sum ("," sum)* ")" -> call
-     | "(" sum ")"
+     | name -> symbol
+     | NAME "(" ")" -> symbol
+     | NAME "(" formula ("," formula)* ")" -> call
+     | "(" formula ")"
+name: NAME | QUOTED
 
 NAME: /{NAME_PATTERN}/
+QUOTED: /"{SPECIES_PATTERN}"/
 COUNT: /[0-9]+(\.[0-9]+)?/
 NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
 ARROW.2: "<=>" | "<->" | "->" | "→" | "⇌" | "↔"
-DECLARATION: /@\w*/
+DECLARATION: /@\w*|:=/
+COMPARISON.2: /[<>]=?|[=!]=/
+AND: "&&"
+OR: "||"
 POWER.2: "^" | "**"
 PLUS: "+"
 MINUS: "-"
@@ -88,23 +97,34 @@ class ReactionStatement(NamedTuple):
 
 
 class ValueStatement(NamedTuple):
-    """`name = value`, or `name @keyword value`."""
+    """`name = value`, `name := value`, or `name @keyword value`."""
 
     name: Token
     keyword: Token | None
     value: Expression
 
 
-def read_statements(text: str) -> list[ReactionStatement | ValueStatement]:
+Statement = ReactionStatement | ValueStatement
+
+
+def read_statements(text: str) -> list[Statement]:
     """Every name in the result is a token, which knows its position."""
+    return _parse(text + "\n", "start")
+
+
+def read_formula(text: str) -> Expression:
+    return _parse(text, "formula")
+
+
+def _parse(text: str, start: str) -> Any:
     try:
-        return _parser().parse(text + "\n")  # pyright: ignore[reportReturnType]
+        return _parser().parse(text, start)
     except lark.UnexpectedCharacters as error:
         raise Mistake(
             f"syntax error: unexpected {error.char!r}", error.pos_in_stream or 0
         ) from None
     except lark.UnexpectedToken as error:
-        found = "end of line" if error.token == "\n" else repr(str(error.token)[:40])
+        found = "end of line" if error.token in ("\n", "") else repr(str(error.token)[:40])
         accepted = error.accepts
         expected = [words for kind, words in _EXPECTED.items() if kind in accepted]
         cause = f"syntax error: unexpected {found}; expected {' or '.join(expected)}"
@@ -113,10 +133,10 @@ def read_statements(text: str) -> list[ReactionStatement | ValueStatement]:
 
 @cache
 def _parser() -> lark.Lark:
-    return lark.Lark(_GRAMMAR, parser="lalr", transformer=_Builder())
+    return lark.Lark(_GRAMMAR, parser="lalr", start=["start", "formula"], transformer=_Builder())
 
 
-def _operation(operator: str, operands: Any, place: Token) -> Operation:
+def operation(operator: str, operands: Any, place: Token) -> Operation:
     try:
         return Operation(operator, tuple(operands))
     except InputError as error:
@@ -127,7 +147,7 @@ def _chain(operator: str, operands: list[Expression], place: Token) -> Expressio
     first, *others = operands
     if others and isinstance(first, Operation) and first.operator == operator:
         operands = [*first.operands, *others]
-    return _operation(operator, operands, place) if others else first
+    return operation(operator, operands, place) if others else first
 
 
 @lark.v_args(inline=True)
@@ -143,6 +163,9 @@ class _Builder(lark.Transformer):
 
     def declaration(self, *parts: Any) -> ValueStatement:
         return ValueStatement(*parts)
+
+    def name(self, token: Token) -> Token:
+        return token.update("NAME", token.strip('"'))
 
     def side(self, *terms: Any) -> dict[Token, int]:
         if terms and isinstance(terms[0], Token):
@@ -168,9 +191,12 @@ class _Builder(lark.Transformer):
     def rate(self, *parts: Any) -> Rate:
         return Rate(parts[0] if len(parts) == 2 else None, parts[-1])
 
+    def condition(self, *parts: Any) -> Expression:
+        return operation(str(parts[1]), parts[::2], parts[1])
+
     def sum(self, first: Expression, *rest: Any) -> Expression:
         terms = [
-            term if sign == "+" else _operation("-", [term], sign)
+            term if sign == "+" else operation("-", [term], sign)
             for sign, term in zip(rest[::2], rest[1::2], strict=True)
         ]
         return _chain("+", [first, *terms], rest[0]) if rest else first
@@ -181,19 +207,19 @@ class _Builder(lark.Transformer):
             if operator == "*":
                 factors.append(operand)
             else:
-                factors = [_operation("/", [_chain("*", factors, operator), operand], operator)]
+                factors = [operation("/", [_chain("*", factors, operator), operand], operator)]
         return _chain("*", factors, rest[0]) if rest else first
 
     def negation(self, sign: Token, operand: Expression) -> Expression:
         if isinstance(operand, Number):
             return Number(0.0 - operand.value)
-        return _operation("-", [operand], sign)
+        return operation("-", [operand], sign)
 
     def positive(self, sign: Token, operand: Expression) -> Expression:
         return operand
 
     def power(self, base: Expression, operator: Token, exponent: Expression) -> Expression:
-        return _operation("^", [base, exponent], operator)
+        return operation("^", [base, exponent], operator)
 
     def number(self, token: Token) -> Number:
         if math.isinf(float(token)):
@@ -204,4 +230,4 @@ class _Builder(lark.Transformer):
         return Symbol(name)
 
     def call(self, name: Token, *arguments: Expression) -> Expression:
-        return _operation(str(name), arguments, name)
+        return operation(str(name), arguments, name)

@@ -10,8 +10,11 @@ from functools import cached_property, lru_cache, reduce
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
+from scipy import sparse
 
-from ..network import Network, Reaction, Symbol
+from ..kernels.sparse import SparseMatrix, stack
+from ..network import Network, Reaction
+from ..network.expression import count_leaves
 from ..structure.stoichiometry import (
     StoichiometricSubspace,
     channels,
@@ -19,14 +22,12 @@ from ..structure.stoichiometry import (
     stoichiometric_matrix,
     stoichiometric_subspace,
 )
+from .formulas import Formulas, State, Values
 from .rate_laws import Scope, evaluate
-from .sparse import SparseMatrix, stack, take
 
 # Past this many terms, writing the field out costs more to compile than it saves.
-MAX_WRITTEN_TERMS = 200
+MAX_WRITTEN_TERMS = 1500
 
-Values = Float[Array, "parameters *lanes"]
-State = Float[Array, "species *lanes"]
 Reduced = Float[Array, "rank *lanes"]
 
 
@@ -44,16 +45,26 @@ class Kinetics:
         self._changes, self._net = map(SparseMatrix, channels(network))
         factors = sum(len(reaction.reactants) for reaction in network.reactions)
         self.terms = len(network.species) + factors + self._stoichiometry.nnz
-        self.written_out = self.terms <= MAX_WRITTEN_TERMS
+        in_laws = sum(map(count_leaves, network.laws.values()))
+        self.written_out = self.terms + in_laws <= MAX_WRITTEN_TERMS
 
     @cached_property
     def subspace(self) -> StoichiometricSubspace:
         return stoichiometric_subspace(self.network)
 
     @cached_property
-    def _graded(self) -> tuple[SparseMatrix, SparseMatrix]:
-        basis, coordinates = graded_coordinates(self.network, self.subspace)
-        return SparseMatrix(basis), SparseMatrix(coordinates)
+    def _graded(self) -> tuple[SparseMatrix, ...]:
+        return tuple(map(SparseMatrix, graded_coordinates(self.network, self.subspace)))
+
+    @cached_property
+    def _formulas(self) -> Formulas:
+        reactions, laws = self.network.reactions, self.network.laws
+        monomials = [each.reactants if each.mass_action else () for each in reactions]
+        return Formulas(self.network, [laws[each.rate] for each in reactions], monomials)
+
+    @cached_property
+    def _net_of_formulas(self) -> SparseMatrix:
+        return SparseMatrix(self._net.matrix[:, self._formulas.order])
 
     def field(self, values: Values, t: ArrayLike, y: State) -> State:
         """dy/dt."""
@@ -70,14 +81,63 @@ class Kinetics:
             return basis @ change
         return stack(basis.rows(jnp.unstack(change), zero), change.shape[1:])
 
+    def restrict(self, change: State) -> Reduced:
+        return self._graded[2] @ change
+
     def _combine_channels(
         self, matrix: SparseMatrix, values: Values, t: ArrayLike, y: State
     ) -> Array:
         if not self.written_out:
-            return matrix @ (self._net @ self.fluxes(values, t, y))
+            return matrix @ (self._net_of_formulas @ self._formulas(values, t, y))
         zero = jnp.zeros((), y.dtype)
-        fluxes = self._written_fluxes(self.network.reactions, values, t, y)
+        fluxes = self._written_fluxes(values, t, y)
         return stack(matrix.rows(self._net.rows(fluxes, zero), zero), y.shape[1:])
+
+    @property
+    def jacobian_pattern(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns in which the Jacobian of the reduced field can be nonzero."""
+        return self._jacobian_assembly[0]
+
+    def jacobian(self, values: Values, t: ArrayLike, y: State, dense: bool) -> Array:
+        """Its entries, from the derivatives of the rate laws; or if `dense`, its columns."""
+        partials, rank = self._formulas.partials(values, t, y), len(self.subspace.independent)
+        if dense:
+            return (self._dense_assembly @ partials).reshape(rank, rank, *y.shape[1:])
+        return self._jacobian_assembly[1] @ partials
+
+    def jacobian_diagonal(self, values: Values, t: ArrayLike, y: State) -> Reduced:
+        return self._diagonal_assembly @ self._formulas.partials(values, t, y)
+
+    @cached_property
+    def _dense_assembly(self) -> SparseMatrix:
+        (rows, columns), rank = self.jacobian_pattern, len(self.subspace.independent)
+        return self._rearranged(rank**2, columns * rank + rows, np.arange(len(rows)))
+
+    @cached_property
+    def _diagonal_assembly(self) -> SparseMatrix:
+        rows, columns = self.jacobian_pattern
+        entries = np.flatnonzero(rows == columns)
+        return self._rearranged(len(self.subspace.independent), rows[entries], entries)
+
+    def _rearranged(self, size: int, places: np.ndarray, entries: np.ndarray) -> SparseMatrix:
+        shape = size, len(self.jacobian_pattern[0])
+        selection = sparse.csr_array((np.ones(len(entries)), (places, entries)), shape)
+        return SparseMatrix(selection @ self._jacobian_assembly[1].matrix)
+
+    @cached_property
+    def _jacobian_assembly(self) -> tuple[tuple[np.ndarray, np.ndarray], SparseMatrix]:
+        basis, coordinates, _ = (each.matrix for each in self._graded)
+        fluxes, sums = self._formulas.partial_layout
+        # Each partial derivative adds the outer product of its effect and its cause.
+        effects = (coordinates @ self._net_of_formulas.matrix).T.tocsr()[fluxes].tocoo()
+        products = (sums @ basis)[effects.row].tocoo()
+        rank = len(self.subspace.independent)
+        places = effects.col[products.row].astype(int) * rank + products.col
+        places, entries = np.unique(places, return_inverse=True)
+        weights = effects.data[products.row] * products.data
+        shape = len(places), len(fluxes)
+        assembly = sparse.csr_array((weights, (entries, effects.row[products.row])), shape)
+        return np.divmod(places, rank), SparseMatrix(assembly)
 
     def turnover(self, values: Values, t: ArrayLike, y: State) -> State:
         """Production plus consumption: the size against which dy/dt is small or not."""
@@ -85,25 +145,13 @@ class Kinetics:
 
     def fluxes(self, values: Values, t: ArrayLike, y: State) -> Float[Array, "reactions *lanes"]:
         """The rate of every reaction."""
-        tables, lanes = self._tables, y.shape[1:]
-        powers = [take(y, species) ** order for order, species in tables.powers.items()]
-        factors = jnp.concatenate([jnp.ones((1, *lanes), y.dtype), y, *powers])
-        fluxes = take(values, tables.constants)
-        for column in tables.factors.T:
-            fluxes = fluxes * take(factors, column)
-        fluxes = jnp.broadcast_to(fluxes, (len(fluxes), *lanes))
-        if not tables.others:
-            return fluxes
-        others = stack(self._written_fluxes(tables.others, values, t, y), lanes)
-        return take(jnp.concatenate([fluxes, others]), tables.order)
+        return self._formulas(values, t, y)[np.argsort(self._formulas.order)]
 
-    def _written_fluxes(
-        self, reactions: tuple[Reaction, ...], values: Values, t: ArrayLike, y: State
-    ) -> list[Array]:
+    def _written_fluxes(self, values: Values, t: ArrayLike, y: State) -> list[Array]:
         species, parameters = self.network.species_index, self.network.parameter_index
 
         # The reverse derivative of unstacking is one stack; that of indexing pads every row.
-        state, numbers = (jnp.unstack(x) if self.written_out and len(x) else x for x in (y, values))
+        state, numbers = (jnp.unstack(x) if len(x) else x for x in (y, values))
 
         def lookup(name: str) -> Array:
             return state[species[name]] if name in species else numbers[parameters[name]]
@@ -113,39 +161,6 @@ class Kinetics:
         def flux(reaction: Reaction) -> Array:
             orders = reaction.reactants if reaction.mass_action else ()
             powers = (lookup(name) if n == 1 else lookup(name) ** n for name, n in orders)
-            return reduce(operator.mul, powers, evaluate(reaction.rate, scope))
+            return reduce(operator.mul, powers, evaluate(self.network.laws[reaction.rate], scope))
 
-        return [flux(reaction) for reaction in reactions]
-
-    @cached_property
-    def _tables(self) -> "_FluxTables":
-        return _FluxTables(self.network)
-
-
-class _FluxTables:
-    """Index tables for the reactions whose flux is one parameter times a monomial."""
-
-    def __init__(self, network: Network):
-        constants, monomials, others, is_other = [], [], [], []
-        for reaction in network.reactions:
-            if reaction.mass_action and isinstance(reaction.rate, Symbol):
-                constants.append(network.parameter_index[reaction.rate.name])
-                monomials.append([(n, network.species_index[s]) for s, n in reaction.reactants])
-            else:
-                others.append(reaction)
-            is_other.append(bool(others) and others[-1] is reaction)
-        self.constants = np.array(constants, dtype=np.int32)
-        self.others = tuple(others)
-        self.order = np.argsort(np.argsort(is_other, kind="stable"))
-
-        # The rows of the factors are: a 1 for padding, the species, and their higher powers.
-        higher = sorted({pair for monomial in monomials for pair in monomial if pair[0] > 1})
-        first_powers = [(1, species) for species in range(len(network.species))]
-        row_of = {pair: row for row, pair in enumerate(first_powers + higher, start=1)}
-        self.powers = {
-            order: np.array([species for n, species in higher if n == order])
-            for order in sorted({n for n, _ in higher})
-        }
-        self.factors = np.zeros((len(monomials), max(map(len, monomials), default=0)), np.int32)
-        for row, monomial in zip(self.factors, monomials, strict=True):
-            row[: len(monomial)] = [row_of[pair] for pair in monomial]
+        return list(map(flux, self.network.reactions))

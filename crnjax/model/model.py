@@ -10,12 +10,15 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from ..errors import InputError, UnknownNameError
+from ..errors import InputError, UnknownNameError, suggestion
 from ..network import Network
+from ..network.expression import names
 from ..network.notation import format_model
 from .arrays import as_array, checked, is_traced, resolve_dtype
+from .formulas import Formulas
 from .kinetics import kinetics
 from .modules import AbstractVectorField
+from .rate_laws import evaluate_constant
 
 
 class Model(AbstractVectorField):
@@ -51,6 +54,11 @@ class Model(AbstractVectorField):
     def parameters(self) -> tuple[str, ...]:
         return self.network.parameters
 
+    @property
+    def observables(self) -> tuple[str, ...]:
+        """The names of formulas in the state, which solutions give by name as they do species."""
+        return tuple(self.network.observables)
+
     def __call__(
         self, t: ArrayLike, y: Float[Array, " species"], args: Any = None
     ) -> Float[Array, " species"]:
@@ -60,44 +68,80 @@ class Model(AbstractVectorField):
         return kinetics(self.network).field(self.values, t, y.astype(self.y0.dtype))
 
     def __getitem__(self, name: str) -> Array:
-        """The value of a parameter, or the initial value of a species."""
+        """The value of a parameter, or that of a species or an observable at time 0."""
         return self.read(name, self.y0)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.network.species_index or name in self.network.parameter_index
+        network = self.network
+        return any(
+            name in each
+            for each in (network.species_index, network.parameter_index, network.observables)
+        )
 
-    def read(self, name: str, y: Float[Array, "*batch species"]) -> Array:
-        """The value of a species in the states `y`, or that of a parameter."""
+    def read(self, name: str, y: Float[Array, "*batch species"], t: ArrayLike = 0.0) -> Array:
+        """The value of a species or an observable in the states `y`, or that of a parameter."""
         self._require_name(name)
+        if name in self.network.observables:
+            return self.observe((name,), y, t)[..., 0]
         if name in self.network.species_index:
             return y[..., self.network.species_index[name]]
         return self.values[..., self.network.parameter_index[name]]
+
+    def observe(
+        self, names: tuple[str, ...], y: Float[Array, "*batch species"], t: ArrayLike
+    ) -> Float[Array, "*batch names"]:
+        """Observables in the states `y`. If the model is a batch, its axes are their first."""
+        return _observe(self, names, y, jnp.asarray(t, y.dtype)) if names else y[..., :0]
 
     def replace(self, changes: Mapping[str, Any] | None = None, *, y0: Any = None) -> "Model":
         """A copy with other numbers, which may be traced.
 
         Args:
-            changes: new values by name. A species' name sets its initial value.
-            y0: all initial values at once; `changes` are applied after it.
+            changes: new values by name. A species' name sets its initial value. Values that
+                are defined by a formula in these follow them, unless they are given too.
+            y0: all initial values at once, but for those that `changes` names.
         """
         dtype, changes = self.y0.dtype, changes or {}
         for name in changes:
             self._require_name(name)
+            if name in self.network.observables:
+                hint = suggestion(name, self.parameters + self.species)
+                raise InputError(f"{name} is an observable, which cannot be set{hint}")
         changes = {name: checked(name, value, (), dtype) for name, value in changes.items()}
+        for name, formula in self.network.derived.items():
+            given = name in changes or (y0 is not None and name in self.network.species_index)
+            if not given and any(other in changes for other in names(formula)):
+                changes[name] = checked(name, self._derive(name, changes), (), dtype)
         y0 = self.y0 if y0 is None else checked("y0", y0, (len(self.species),), dtype)
         values = _assign(self.values, self.network.parameter_index, changes)
         y0 = _assign(y0, self.network.species_index, changes)
         return jax.tree.unflatten(jax.tree.structure(self), (values, y0))
 
+    def _derive(self, name: str, changes: Mapping[str, Any]) -> Array:
+        def lookup(other: str) -> Any:
+            return changes[other] if other in changes else self[other]
+
+        return evaluate_constant(self.network.derived[name], lookup, self.y0.dtype)
+
     def _require_name(self, name: str) -> None:
         if not isinstance(name, str) or name not in self:
-            raise UnknownNameError(name, self.species + self.parameters)
+            raise UnknownNameError(name, self.network.names)
 
     def __str__(self) -> str:
         """The model in the text format."""
         if is_traced(self) or self.y0.ndim != 1:
             return repr(self)
-        return format_model(self.network, self.values.tolist(), self.y0.tolist())
+        derived = {name for name in self.network.derived if self._derive(name, {}) == self[name]}
+        return format_model(self.network, self.values.tolist(), self.y0.tolist(), derived)
+
+
+@jax.jit(static_argnums=1)
+def _observe(model: Model, names: tuple[str, ...], y: Array, t: Array) -> Array:
+    extra = (1,) * (y.ndim - model.values.ndim)
+    values = model.values.reshape(*model.values.shape[:-1], *extra, len(model.parameters))
+    formulas = Formulas(model.network, [model.network.expanded_observables[x] for x in names])
+    rows = formulas(jnp.moveaxis(values, -1, 0), t, jnp.moveaxis(y, -1, 0))
+    return jnp.moveaxis(rows[np.argsort(formulas.order)], 0, -1)
 
 
 def _assign(array: Any, index: Mapping[str, int], changes: Mapping[str, Any]) -> Array:

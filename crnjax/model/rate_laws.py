@@ -11,24 +11,26 @@ from jaxtyping import Array
 
 from ..network import Expression, Number, Operation, Symbol, Time
 
+# The other functions have the same names in `jax.numpy`.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": lambda *terms: reduce(operator.add, terms),
     "*": lambda *factors: reduce(operator.mul, factors),
     "-": operator.neg,
     "/": operator.truediv,
-    "abs": jnp.abs,
-    "cos": jnp.cos,
-    "exp": jnp.exp,
     "ln": jnp.log,
-    "log": jnp.log,
-    "log10": jnp.log10,
-    "log2": jnp.log2,
     "logistic": jax.nn.sigmoid,
     "max": lambda *values: reduce(jnp.maximum, values),
     "min": lambda *values: reduce(jnp.minimum, values),
-    "sin": jnp.sin,
-    "tan": jnp.tan,
-    "tanh": jnp.tanh,
+}
+_CONDITIONS: dict[str, Callable[..., Any]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "&&": lambda *values: reduce(jnp.logical_and, values),
+    "||": lambda *values: reduce(jnp.logical_or, values),
 }
 
 
@@ -56,8 +58,35 @@ def evaluate(expression: Expression, scope: Scope, clipped: bool = False) -> Arr
             return _real_power(base, evaluate(exponent, scope, clipped), scope, clipped)
         case Operation("sqrt", (base,)):
             return _real_power(base, evaluate(Number(0.5), scope), scope, clipped)
+        case Operation("if", (condition, then, otherwise)):
+            holds = evaluate(condition, scope, clipped) != 0
+            return jnp.where(
+                holds,
+                evaluate(then, _only_where(holds, scope), clipped),
+                evaluate(otherwise, _only_where(~holds, scope), clipped),
+            )
         case Operation(name, operands):
-            return _OPERATIONS[name](*(evaluate(each, scope, clipped) for each in operands))
+            values = (evaluate(each, scope, clipped) for each in operands)
+            if name in _CONDITIONS:
+                return _CONDITIONS[name](*values).astype(scope.time.dtype)
+            return (_OPERATIONS.get(name) or getattr(jnp, name))(*values)
+
+
+def _only_where(taken: Array, scope: Scope) -> Scope:
+    """Keeps a NaN in the branch that is not taken out of reverse derivatives."""
+
+    def guard(value: Array) -> Array:
+        return jnp.where(taken, value, jax.lax.stop_gradient(value))
+
+    return Scope(lambda name: guard(scope.lookup(name)), scope.is_species, guard(scope.time))
+
+
+def evaluate_constant(expression: Expression, lookup: Callable[[str], Any], dtype: Any) -> Array:
+    """The value of a formula in parameters, which stays known under `jit` if they are."""
+    with jax.ensure_compile_time_eval():
+        clock = jnp.zeros((), dtype)
+        scope = Scope(lambda name: jnp.asarray(lookup(name), dtype), lambda _: False, clock)
+        return evaluate(expression, scope)
 
 
 def _real_power(base: Expression, exponent: Array, scope: Scope, clipped: bool) -> Array:

@@ -9,9 +9,11 @@ from functools import cached_property
 from numbers import Integral
 
 from ..errors import InputError, UnknownNameError
-from .expression import Expression, Symbol, Time, leaves, names
+from .expression import Expression, Symbol, Time, expand, names, nodes
 
 NAME_PATTERN = r"[^\W\d]\w*"
+# Rule-based models name a species by its structure, as in L(r!1).R(l!1,Y~P).
+SPECIES_PATTERN = NAME_PATTERN + r"(?:[(@][\w(),.~!@:]*)?"
 MAX_STOICHIOMETRY = 1_000_000
 
 Complex = tuple[tuple[str, int], ...]
@@ -26,7 +28,7 @@ class Reaction:
         rate: an expression, or the name of a parameter.
         mass_action: if true, `rate` is a rate constant, and the flux is that constant times
             each reactant to the power of its count, with no factorial. If false, `rate` is the
-            whole flux.
+            whole flux. A rate constant may name an observable, but not a species.
     """
 
     reactants: Complex
@@ -74,12 +76,17 @@ class Network:
         species: their order. By default, those of the reactions, by first appearance.
         parameters: their order. By default, the other names in rates, by first appearance.
         constant: the species that reactions do not change.
+        observables: named formulas in the species, the parameters, time and earlier observables.
+        derived: formulas in parameters for other parameters and for initial values, each after
+            those that it uses. `Model.replace` follows them.
     """
 
     reactions: tuple[Reaction, ...]
     species: tuple[str, ...]
     parameters: tuple[str, ...]
     constant: frozenset[str]
+    observables: Mapping[str, Expression]
+    derived: Mapping[str, Expression]
 
     def __init__(
         self,
@@ -87,26 +94,34 @@ class Network:
         species: Iterable[str] | None = None,
         parameters: Iterable[str] | None = None,
         constant: Iterable[str] = (),
+        observables: Mapping[str, Expression] | None = None,
+        derived: Mapping[str, Expression] | None = None,
     ):
-        reactions = tuple(reactions)
+        reactions, observables = tuple(reactions), dict(observables or {})
+        derived = dict(derived or {})
         if species is None:
             species = dict.fromkeys(name for reaction in reactions for name in reaction.species)
         species = tuple(species)
         if parameters is None:
-            in_rates = dict.fromkeys(name for each in reactions for name in names(each.rate))
-            known = set(species)
-            parameters = (name for name in in_rates if name not in known)
+            formulas = (*(x.rate for x in reactions), *observables.values(), *derived.values())
+            used = dict.fromkeys(name for formula in formulas for name in names(formula))
+            known = {*species, *observables}
+            parameters = (name for name in used if name not in known)
         object.__setattr__(self, "reactions", reactions)
         object.__setattr__(self, "species", species)
         object.__setattr__(self, "parameters", tuple(parameters))
         object.__setattr__(self, "constant", frozenset(constant))
+        object.__setattr__(self, "observables", observables)
+        object.__setattr__(self, "derived", derived)
         self._check()
+        self._check_formulas()
 
     def _check(self) -> None:
         if not self.species:
             raise InputError("a network needs at least one species")
-        for name, count in Counter(self.species + self.parameters).items():
-            if not (isinstance(name, str) and re.fullmatch(NAME_PATTERN, name)):
+        for name, count in Counter(self.names).items():
+            pattern = SPECIES_PATTERN if name in self.species_index else NAME_PATTERN
+            if not (isinstance(name, str) and re.fullmatch(pattern, name)):
                 raise InputError(
                     f"{name!r} is not a name: use letters, digits and _, and no digit first"
                 )
@@ -116,12 +131,54 @@ class Network:
         for name in (*self.constant, *in_reactions):
             if name not in self.species_index:
                 raise UnknownNameError(name, self.species, "species")
-        for reaction in self.reactions:
-            for name in names(reaction.rate):
-                if name not in self.parameter_index and name not in self.species_index:
-                    raise UnknownNameError(name, self.parameters + self.species)
-                if reaction.mass_action and name in self.species_index:
+
+    def _check_formulas(self) -> None:
+        def require_known(formula: Expression, known: set[str], kind: str = "name") -> None:
+            for name in names(formula):
+                if name not in known:
+                    raise UnknownNameError(name, sorted(known), kind)
+
+        known = set(self.parameters) - set(self.derived)
+        for name, formula in self.derived.items():
+            require_known(formula, known, "or later parameter")
+            if name in self.parameter_index:
+                known.add(name)
+            elif name not in self.species_index:
+                raise UnknownNameError(name, self.species + self.parameters)
+        known.update(self.species)
+        for name, formula in self.observables.items():
+            require_known(formula, known)
+            known.add(name)
+        for rate, mass_action in {(each.rate, each.mass_action): 0 for each in self.reactions}:
+            require_known(rate, known)
+            for name in names(rate) if mass_action else ():
+                if name in self.species_index:
                     raise InputError(f"a mass-action constant cannot contain the species {name}")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.species + self.parameters + tuple(self.observables)
+
+    @cached_property
+    def expanded_observables(self) -> dict[str, Expression]:
+        """The observables in terms of species, parameters and time alone."""
+        expanded = {}
+        for name, formula in self.observables.items():
+            expanded[name] = expand(formula, expanded)
+        return expanded
+
+    @cached_property
+    def laws(self) -> dict[Expression, Expression]:
+        """Each distinct rate, with its observables written out."""
+        rates = dict.fromkeys(reaction.rate for reaction in self.reactions)
+        return {rate: expand(rate, self.expanded_observables) for rate in rates}
+
+    @cached_property
+    def species_in_rate(self) -> dict[Expression, frozenset[str]]:
+        return {
+            rate: frozenset(name for name in names(law) if name in self.species_index)
+            for rate, law in self.laws.items()
+        }
 
     @cached_property
     def species_index(self) -> dict[str, int]:
@@ -146,21 +203,22 @@ class Network:
     @cached_property
     def autonomous(self) -> bool:
         """Whether no rate depends on time."""
-        return not any(Time() in leaves(reaction.rate) for reaction in self.reactions)
+        return not any(Time() in nodes(law) for law in self.laws.values())
 
     @cached_property
     def has_self_limiting_law(self) -> bool:
-        """Whether some whole rate law depends on a species that its reaction changes."""
+        """Whether some rate, mass action aside, depends on a species that its reaction changes."""
         return any(
-            self.species[species] in names(reaction.rate)
+            self.species[species] in self.species_in_rate[reaction.rate]
             for reaction, changes in zip(self.reactions, self.changes, strict=True)
-            if not reaction.mass_action
+            if self.species_in_rate[reaction.rate]
             for species, _ in changes
         )
 
     @cached_property
     def digest(self) -> bytes:
         content = (self.reactions, self.species, self.parameters, sorted(self.constant))
+        content += (self.observables, sorted(self.derived.items()))
         return hashlib.sha256(repr(content).encode()).digest()
 
     def __eq__(self, other: object) -> bool:

@@ -1,32 +1,49 @@
 """Networks written out in the text format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from .expression import Expression, Number, Operation, Symbol, Time, names
+from .expression import COMPARISONS, Expression, Number, Operation, Symbol, Time, names
 from .network import Complex, Network, Reaction
 
-_SUM, _PRODUCT, _NEGATION, _POWER, _ATOM = range(5)
+_OR, _AND, _COMPARISON, _SUM, _PRODUCT, _NEGATION, _POWER, _ATOM = range(8)
+_CONDITIONS = {"||": _OR, "&&": _AND, **dict.fromkeys(COMPARISONS, _COMPARISON)}
 
 
-def format_model(network: Network, values: Sequence[float], y0: Sequence[float]) -> str:
-    """Text that parses back to the same network and the same numbers, to the last bit."""
+def format_model(
+    network: Network, values: Sequence[float], y0: Sequence[float], derived: Collection[str]
+) -> str:
+    """Text that parses back to the same network and the same numbers, to the last bit.
+
+    Args:
+        derived: the names whose values still follow their formulas.
+    """
+    formulas = [*network.laws, *network.observables.values()]
+    formulas += [network.derived[name] for name in derived]
+    used = {name for formula in formulas for name in names(formula)}
+
+    def line(name: str, verb: str, value: float) -> str:
+        formula = network.derived[name] if name in derived else Number(value)
+        return f"{_name(name)} {verb} {format_expression(formula)}"
+
     initial = [
-        f"{name} @{'constant' if name in network.constant else 'initial'} {format_number(value)}"
+        line(name, "@constant" if name in network.constant else "@initial", value)
         for name, value in zip(network.species, y0, strict=True)
     ]
     parameters = [
-        f"{name} = {format_number(value)}"
+        line(name, "=" if name in used else "@parameter", value)
         for name, value in zip(network.parameters, values, strict=True)
     ]
+    observables = [f"{name} := {format_expression(x)}" for name, x in network.observables.items()]
     blocks = [format_reactions(network), parameters, initial]
     if not _reactions_give_the_order(network):
         blocks.reverse()
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    return "\n\n".join("\n".join(block) for block in (*blocks, observables) if block) + "\n"
 
 
 def _reactions_give_the_order(network: Network) -> bool:
     mentions = (name for each in network.reactions for name in each.species + names(each.rate))
     seen = dict.fromkeys((*mentions, *network.parameters, *network.species))
+    seen = (name for name in seen if name not in network.observables)
     by_kind = sorted(seen, key=lambda name: name in network.parameter_index)
     return tuple(by_kind) == network.species + network.parameters
 
@@ -37,8 +54,8 @@ def format_reactions(network: Network, values: Sequence[float] | None = None) ->
     def rate(reaction: Reaction) -> str:
         if not reaction.mass_action:
             return f"rate = {format_expression(reaction.rate)}"
-        if values is not None and isinstance(reaction.rate, Symbol):
-            return f"{values[network.parameter_index[reaction.rate.name]]:.6g}"
+        if values is not None and getattr(reaction.rate, "name", None) in network.parameter_index:
+            return f"{values[network.parameter_index[names(reaction.rate)[0]]]:.6g}"
         return format_expression(reaction.rate)
 
     equations, rates = [], []
@@ -62,14 +79,18 @@ def _reversible_pairs(reactions: Sequence[Reaction]) -> Iterator[Sequence[Reacti
 
 
 def _side(side: Complex) -> str:
-    return " + ".join(name if count == 1 else f"{count} {name}" for name, count in side) or "0"
+    return " + ".join(f"{count} " * (count != 1) + _name(name) for name, count in side) or "0"
+
+
+def _name(name: str) -> str:
+    return f'"{name}"' if "(" in name or "@" in name else name
 
 
 def format_number(value: float) -> str:
     return repr(float(value)).removesuffix(".0")
 
 
-def format_expression(expression: Expression, context: int = _SUM) -> str:
+def format_expression(expression: Expression, context: int = _OR) -> str:
     """The expression, in parentheses if it binds less tightly than `context` demands."""
     text, binding = _format(expression)
     return text if binding >= context else f"({text})"
@@ -80,11 +101,11 @@ def _format(expression: Expression) -> tuple[str, int]:
         case Number(value):
             return format_number(value), _NEGATION if value < 0 else _ATOM
         case Symbol(name):
-            return name, _ATOM
+            return _name(name), _ATOM
         case Time():
             return "time", _ATOM
         case Operation("+", (first, *others)):
-            return format_expression(first) + "".join(map(_signed_term, others)), _SUM
+            return format_expression(first, _SUM) + "".join(map(_signed_term, others)), _SUM
         case Operation("*" | "/" as operator, (first, *others)):
             factors = [format_expression(other, _NEGATION) for other in others]
             return f" {operator} ".join([format_expression(first, _PRODUCT), *factors]), _PRODUCT
@@ -92,6 +113,9 @@ def _format(expression: Expression) -> tuple[str, int]:
             return f"-{format_expression(operand, _NEGATION)}", _NEGATION
         case Operation("^", (base, power)):
             return f"{format_expression(base, _ATOM)}^{format_expression(power, _NEGATION)}", _POWER
+        case Operation(operator, operands) if operator in _CONDITIONS:
+            parts = (format_expression(x, _CONDITIONS[operator] + 1) for x in operands)
+            return f" {operator} ".join(parts), _CONDITIONS[operator]
         case Operation(function, operands):
             return f"{function}({', '.join(map(format_expression, operands))})", _ATOM
 

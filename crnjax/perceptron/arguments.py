@@ -12,7 +12,7 @@ from jaxtyping import Array, PyTree
 
 from ..errors import InputError, UnknownNameError
 from ..model.arrays import Sign, checked, is_traced, require, resolve_dtype
-from ..solvers.lanes import map_chunks
+from ..kernels.lanes import map_chunks
 
 MAX_INPUTS = 200
 

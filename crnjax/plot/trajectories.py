@@ -20,10 +20,15 @@ def solution(
     log_time: bool = False,
     log_values: bool = False,
 ) -> Figure:
-    """The species of one simulation, or those that are named."""
+    """The species of one simulation, or the species and observables that are named."""
     _require_one(result, Solution)
     species = [species] if isinstance(species, str) else species or result.model.species
-    columns = np.column_stack([result.concentration(name) for name in species])
+    columns = np.column_stack(
+        [
+            result[name] if name in result.model.observables else result.concentration(name)
+            for name in species
+        ]
+    )
     figure, (axes,) = panels(title=title)
     named_lines(axes, np.asarray(result.ts), columns, species)
     axes.set(xlabel="time", ylabel="concentration", xscale="log" if log_time else "linear")

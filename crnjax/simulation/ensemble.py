@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from ..errors import InputError
 from ..model.arrays import checked_count, checked_key, is_traced
-from ..solvers.lanes import map_chunks
+from ..kernels.lanes import map_chunks
 
 
 def ensemble(

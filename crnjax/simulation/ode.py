@@ -14,9 +14,14 @@ from ..errors import InputError
 from ..model import Model
 from ..model.arrays import checked, checked_count
 from ..model.kinetics import kinetics
-from ..network import Symbol
-from ..solvers import Dopri5, Probe, Rodas5P, StepController, Switching
-from ..solvers.lanes import Mode, lanewise, map_lanes
+from ..network import Expression, Number, Operation
+from ..network.expression import nodes
+from ..solvers import Dopri5, Probe, StepController, Switching
+from ..solvers.adjoints import PlainLoop
+from ..solvers.replay import pull_back
+from ..solvers.solver import AbstractLaneSolver
+from ..solvers.switching import prefers_bdf
+from ..kernels.lanes import Mode, lanewise, map_lanes
 from .scale import first_step, species_scale
 from .system import ReactionSystem
 
@@ -115,13 +120,20 @@ def integrate(model: Model, t0: Array, ts: Array, method: ODE, dt0: Array | None
 
 
 def _solve_lanes(mode: Mode, model: Model, *args: Any) -> Run:
-    return map_lanes(_solve, mode, model, *args, width=_chunk_width(len(model.species)))
+    return map_lanes(_solve, mode, model, *args, width=_chunk_width(model))
 
 
-def _chunk_width(species: int) -> int:
-    if jax.default_backend() == "cpu":
-        return max(1, min(136, 8 * (256 // species)))
-    return max(1, 2**25 // (species**2 + 32 * species))
+def _chunk_width(model: Model) -> int:
+    import os
+
+    if "W" in os.environ:
+        return int(os.environ["W"])
+    species = len(model.species)
+    if jax.default_backend() != "cpu":
+        return max(1, 2**25 // (species**2 + 32 * species))
+    if prefers_bdf(ReactionSystem(model.network, model.values, model.values), species):
+        return 1
+    return min(136, max(32, 8 * (256 // species)))
 
 
 def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Array | None) -> Run:
@@ -133,13 +145,21 @@ def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Arr
     if dt0 is None:
         dt0 = first_step(*jax.lax.stop_gradient((system, y0, span, scale, rtol)))
 
-    solver = method.solver or Switching()
+    solver = method.solver
     if system.rank(len(y0)) == 0:
         solver = Dopri5()  # nothing moves, and there is no matrix to factor
-    if ours := isinstance(solver, Switching | Rodas5P | Dopri5):
+    elif solver is None:
+        own_steps = method.dt is None and not method.adjoint_solves
+        solver = Switching(multistep=own_steps and prefers_bdf(system, len(y0)))
+    if ours := isinstance(solver, AbstractLaneSolver):
         unprobed = mode == "value" or method.adjoint_solves or method.dt is not None
-        probe = None if unprobed else Probe(scale, atol / rtol)
-        solver = type(solver)(dense=len(ts) > 1, probe=probe, end=jax.lax.stop_gradient(span))
+        solver = solver.with_options(
+            dense=len(ts) > 1,
+            probe=None if unprobed else Probe(scale, atol / rtol),
+            end=jax.lax.stop_gradient(span),
+            rtol=rtol,
+            atol=atol.min() if method.adjoint_solves else atol,
+        )
     if not ours or method.adjoint_solves:
         atol = atol.min()  # these use it for states of other shapes too
 
@@ -156,24 +176,56 @@ def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Arr
         # Many solvers interpolate far less accurately than they step.
         controller = diffrax.ClipStepSizeController(controller, step_ts=jax.lax.stop_gradient(ts))
 
-    adjoint = _adjoint(mode, method.adjoint)
+    if mode == "reverse" and ours and method.adjoint is None and method.dt is None:
+        return _replayed((system, y0, ts), solver, controller, method.max_steps or MAX_STEPS)
+    return _run(system, y0, ts, solver, controller, dt0, mode, method.adjoint, method.max_steps)
+
+
+def _run(
+    system: ReactionSystem,
+    y0: Array,
+    ts: Array,
+    solver: diffrax.AbstractSolver,
+    controller: diffrax.AbstractStepSizeController,
+    dt0: Array | None,
+    mode: Mode,
+    adjoint: diffrax.AbstractAdjoint | None,
+    max_steps: int | None,
+) -> Run:
+    saveat = diffrax.SaveAt(ts=ts) if len(ts) > 1 else diffrax.SaveAt(t1=True)
+    if mode == "value" or (mode == "forward" and adjoint is None):
+        adjoint = PlainLoop(saveat)
+    elif adjoint is None or adjoint == diffrax.RecursiveCheckpointAdjoint():
+        adjoint = diffrax.RecursiveCheckpointAdjoint(checkpoints=256)
     # DirectAdjoint compiles one nested loop for each factor of 16 in the limit.
     limit = 16**4 if isinstance(adjoint, diffrax.DirectAdjoint) else MAX_STEPS
     solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(system),
-        solver,
-        jnp.zeros((), dtype),
-        span,
-        dt0,
-        y0,
-        saveat=diffrax.SaveAt(ts=ts) if len(ts) > 1 else diffrax.SaveAt(t1=True),
-        stepsize_controller=controller,
-        adjoint=adjoint,
-        max_steps=method.max_steps or limit,
-        throw=False,
-    )
+        diffrax.ODETerm(system), solver, jnp.zeros_like(ts[0]), ts[-1], dt0, y0,
+        saveat=saveat, stepsize_controller=controller, adjoint=adjoint,
+        max_steps=max_steps or limit, throw=False,
+    )  # fmt: skip
     counts = solution.result, *(solution.stats[f"num_{k}_steps"] for k in ("accepted", "rejected"))
     return Run(jnp.asarray(solution.ys), *jax.tree.map(lambda x: jnp.asarray(x, jnp.int32), counts))
+
+
+@eqx.filter_custom_vjp
+def _replayed(problem: tuple, solver: Any, controller: StepController, max_steps: int) -> Run:
+    """A solve of (system, y0, ts), whose reverse derivatives come from its recorded steps."""
+    return _run(*problem, solver, controller, None, "value", None, max_steps)
+
+
+@_replayed.def_fwd
+def _replayed_forward(perturbed: tuple, problem: tuple, *options: Any) -> tuple[Run, None]:
+    return _replayed.fn(problem, *options), None
+
+
+@_replayed.def_bwd
+def _replayed_backward(
+    _: None, cotangent: Run, perturbed: tuple, problem: tuple, solver: Any, *options: Any
+) -> tuple:
+    (controller, max_steps), in_times = options, perturbed[2]
+    solver = solver.with_options(dense=solver.dense or in_times)
+    return pull_back(solver, controller, *problem, cotangent.ys, max_steps, in_times)
 
 
 def tolerances(method: ODE, scale: Array) -> tuple[Array, Array]:
@@ -192,22 +244,25 @@ def tolerances(method: ODE, scale: Array) -> tuple[Array, Array]:
     return jax.lax.stop_gradient((rtol, atol))
 
 
+def _positive(node: Expression) -> bool:
+    """Whether a part of a formula keeps it positive, if its parameters and species are."""
+    match node:
+        case Number(value):
+            return value >= 0
+        case Operation(operator):
+            return operator in ("+", "*", "/", "^")
+    return True
+
+
 def _floor(model: Model, tolerance: Array) -> Array | None:
     """How low a species can honestly go, if mass action keeps them all non-negative.
 
     Once a species is smaller than `atol`, an error can make it negative. A reaction such as
     `2A -> B` then drives it further down, to values that are finite but wrong.
     """
-    reactions = model.network.reactions
-    if not all(each.mass_action and isinstance(each.rate, Symbol) for each in reactions):
+    network = model.network
+    in_laws = (node for law in network.laws.values() for node in nodes(law))
+    if not all(each.mass_action for each in network.reactions) or not all(map(_positive, in_laws)):
         return None
     physical = jnp.all(model.y0 >= 0) & jnp.all(model.values >= 0)
     return jnp.where(physical, -100 * tolerance, -jnp.inf)
-
-
-def _adjoint(mode: Mode, chosen: diffrax.AbstractAdjoint | None) -> diffrax.AbstractAdjoint:
-    if mode == "value" or (mode == "forward" and chosen is None):
-        return diffrax.ForwardMode()  # a plain loop
-    if chosen is None or chosen == diffrax.RecursiveCheckpointAdjoint():
-        return diffrax.RecursiveCheckpointAdjoint(checkpoints=256)
-    return chosen

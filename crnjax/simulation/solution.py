@@ -36,11 +36,16 @@ class Solution(eqx.Module):
     stats: dict[str, Int[Array, "*members"]]
 
     def __getitem__(self, name: str) -> Float[Array, "*members times"]:
-        """A species or a parameter, at each time."""
-        value = self.model.read(name, self.ys)
-        if name in self.model.network.species_index:
+        """A species, an observable or a parameter, at each time."""
+        value = self.model.read(name, self.ys, self.ts)
+        if name not in self.model.network.parameter_index:
             return value
         return jnp.broadcast_to(value[..., None], self.ts.shape)
+
+    @property
+    def observed(self) -> Float[Array, "*members times observables"]:
+        """All observables, in the order of `model.observables`."""
+        return self.model.observe(self.model.observables, self.ys, self.ts)
 
     def concentration(self, name: str) -> Float[Array, "*members times"]:
         if name not in self.model.network.species_index:
@@ -55,7 +60,7 @@ class Solution(eqx.Module):
         return repr(self) if is_traced(self) or self.ys.ndim > 3 else str(self.to_dataframe())
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """A column for each species, indexed by time, or by member and time."""
+        """A column for each species and observable, indexed by time, or by member and time."""
         import pandas
 
         if self.ys.ndim > 3:
@@ -65,5 +70,6 @@ class Solution(eqx.Module):
         if ts.ndim == 2:
             members = np.repeat(np.arange(len(ts)), ts.shape[1])
             index = pandas.MultiIndex.from_arrays([members, index], names=["member", "time"])
-        ys = np.asarray(self.ys).reshape(len(index), -1)
-        return pandas.DataFrame(ys, index=index, columns=pandas.Index(self.model.species))
+        ys = np.concatenate([self.ys, self.observed], axis=-1).reshape(len(index), -1)
+        columns = pandas.Index(self.model.species + self.model.observables)
+        return pandas.DataFrame(ys, index=index, columns=columns)

@@ -93,7 +93,7 @@ class _Newton(NamedTuple):
 def _newton(model: Model, y: State) -> _Newton:
     """A Newton step on the independent rate equations, within the conservation class."""
     independent, link = kinetics(model.network).subspace
-    link = link.astype(y.dtype)
+    link = link.toarray().astype(y.dtype)
     field, linear = jax.linearize(lambda y: model(0.0, y)[independent], y)
     jacobian = jax.vmap(linear, 1, 1)(link)
     inverse = pseudo_inverse(jacobian, 1e-14)
@@ -172,7 +172,7 @@ def _steady_state(model: Model, method: ODE) -> tuple[SteadyState, tuple[Bool[Ar
 def _implicit_shift(model: Model, y: State, inverse: PseudoInverse) -> State:
     """Zero, with the derivatives of the steady state at `y`."""
     independent, link = kinetics(model.network).subspace
-    link = link.astype(y.dtype)
+    link = link.toarray().astype(y.dtype)
     moved = model.y0 - jax.lax.stop_gradient(model.y0)
     across = moved - dot(link, moved[independent])  # to another conservation class
 

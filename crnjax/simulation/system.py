@@ -1,13 +1,20 @@
 """A model in the form that the solvers take."""
 
+from functools import lru_cache
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..kernels.schedule import TERM_COST
 from ..model.kinetics import Kinetics, kinetics
 from ..network import Network
+from ..solvers.linear import MAX_INVERTED, AbstractAlgebra, Dense, Entries
+from ..solvers.sparse_lu import Sparse
 from ..solvers.system import AbstractSystem, PerLane, Reduced, States
+
+MAX_TINY_RANK = 10
 
 
 class ReactionSystem(AbstractSystem):
@@ -36,7 +43,7 @@ class ReactionSystem(AbstractSystem):
         return len(self.kinetics.subspace.independent)
 
     def cost(self, size: int) -> int:
-        return 2 * self.kinetics.terms
+        return self.kinetics.terms * (2 if self.kinetics.written_out else TERM_COST)
 
     def reduced_field(self, t: PerLane, y: States) -> Reduced:
         return self.kinetics.reduced_field(self.values, self.t0 + t, y)
@@ -61,3 +68,37 @@ class ReactionSystem(AbstractSystem):
 
     def prolong(self, change: Reduced) -> States:
         return self.kinetics.prolong(change)
+
+    def restrict(self, change: States) -> Reduced:
+        return self.kinetics.restrict(change)
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether differentiating the field in every direction beats tables for the Jacobian."""
+        return self.kinetics.written_out and self.rank(0) <= MAX_TINY_RANK
+
+    def algebra(self, size: int, lanes: int | None = None) -> AbstractAlgebra:
+        # An accelerator would launch a kernel for each row of a table. In a single lane, only
+        # a dense matrix gives the processor vectors to work on.
+        small = self.is_tiny or (lanes == 1 and self.rank(size) <= MAX_INVERTED)
+        if small or jax.default_backend() != "cpu":
+            return Dense(self.rank(size))
+        return _sparse_algebra(self.network)
+
+    def jacobian_cost(self, size: int) -> int:
+        return super().jacobian_cost(size) if self.is_tiny else 2 * TERM_COST * self.kinetics.terms
+
+    def jacobian(self, t: PerLane, y: States, lanes: int | None = None) -> Entries:
+        if self.is_tiny:
+            return super().jacobian(t, y)
+        dense = isinstance(self.algebra(len(y), lanes), Dense)
+        return self.kinetics.jacobian(self.values, self.t0 + t, y, dense)
+
+    def jacobian_diagonal(self, t: PerLane, y: States) -> Reduced:
+        return self.kinetics.jacobian_diagonal(self.values, self.t0 + t, y)
+
+
+@lru_cache(maxsize=64)
+def _sparse_algebra(network: Network) -> Sparse:
+    compiled = kinetics(network)
+    return Sparse(len(compiled.subspace.independent), *compiled.jacobian_pattern)

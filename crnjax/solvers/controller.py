@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optimistix
 from jaxtyping import Array, PyTree
 
-from .kernels import computed_once, max_rows
-from .lanes import Mode, lanewise, widen
+from ..kernels.rows import computed_once, max_rows
+from ..kernels.lanes import Mode, lanewise, widen
 from .system import PerLane, States, flatten
 
 _SAFETY, _LEAST_FACTOR, _GREATEST_FACTOR = 0.9, 0.1, 10.0
@@ -26,6 +26,11 @@ def _measure(
     ratios = jnp.where(finite, jnp.abs(error), jnp.inf) / jnp.where(finite, allowed, 1)
     largest = computed_once(max_rows(ratios))
     return largest, widen(-max_rows(-y0), len(largest))
+
+
+def error_for_growth(growth: Array, order: int) -> Array:
+    """The error, as a part of the tolerance, at which the next step is `growth` times this one."""
+    return (_SAFETY / growth) ** order
 
 
 class StepController(diffrax.AbstractAdaptiveStepSizeController):
@@ -64,10 +69,11 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         args: Any,
         func: Callable,
         error_order: Any,
-    ) -> tuple[Any, None]:
+    ) -> tuple[Any, Array]:
+        """The state is the size of the next step, with which a solve can be resumed."""
         step = next(x for x in (dt0, self.first_step, 1e-6 * (t1 - t0)) if x is not None)
         step = jax.lax.stop_gradient(jnp.minimum(step, self.max_step))
-        return t0 + step, None
+        return t0 + step, step.astype(jnp.result_type(t0))
 
     def adapt_step_size(
         self,
@@ -102,4 +108,5 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
             # A runaway can outpace the clock's resolution before it gets as far as the floor.
             below = lowest < jnp.where(stalled, 1e-7, 1) * self.floor
             result = results.where(below, results.nonlinear_divergence, result)
-        return accepted, start, start + jnp.maximum(step, shortest), False, None, result
+        step = jnp.maximum(step, shortest)
+        return accepted, start, start + step, False, jax.lax.stop_gradient(step), result

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .kernels import computed_once, row
+from ..kernels.rows import computed_once, row
 from .stages import run_stages, square_table
 from .step import Step, combine, midpoint_weights
 from .system import AbstractSystem, PerLane, States

@@ -1,48 +1,142 @@
-"""Linear systems, one in each lane."""
+"""Linear systems `(shift * I - J) x = b`, one in each lane, where J is dense."""
 
+import abc
 import operator
-from collections.abc import Callable
 from functools import reduce
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-import jax.scipy.linalg
 from jaxtyping import Array, Float
 
-from .kernels import computed_once, loop, row
-from .system import Reduced
+from ..kernels.rows import computed_once, loop, row, sum_rows
 
 # Up to this size, arithmetic across the lanes beats one LAPACK call for each lane.
 MAX_INVERTED = 28
 
-Columns = Float[Array, "rank rank lanes"]
+Vectors = Float[Array, "rank lanes"]
+Entries = Float[Array, "*entries lanes"]
+Factors = tuple[Array, ...]
 
 
-def factor(columns: Columns) -> Callable[[Reduced], Reduced]:
-    """A differentiable function that solves `matrix @ x = b`, given the matrix's columns."""
-    method = _by_inverse if len(columns) <= MAX_INVERTED else _by_lapack
-    solve, solve_transposed = method(jax.lax.stop_gradient(columns))
-    return lambda b: jax.lax.custom_linear_solve(
-        lambda x: multiply(columns, x), b, lambda _, b: solve(b), lambda _, b: solve_transposed(b)
-    )
+class AbstractAlgebra(abc.ABC):
+    """How the entries of J are laid out, and what can be done with them.
 
+    Pivots may be taken from the diagonal. A bad one spoils the step's error estimate. The step
+    is then rejected, and a shorter one brings the matrix closer to the identity.
 
-def multiply(columns: Columns, x: Reduced) -> Reduced:
-    if len(columns) > MAX_INVERTED:
-        return (columns * x[:, None]).sum(0)
-    pairs = zip(jnp.unstack(columns), jnp.unstack(computed_once(x)), strict=True)
-    return reduce(operator.add, (column * entry[None] for column, entry in pairs))
-
-
-def _by_inverse(columns: Columns) -> tuple[Callable, Callable]:
-    """Gauss-Jordan elimination with diagonal pivots.
-
-    A bad pivot spoils the step's error estimate. The step is then rejected, and a shorter one
-    brings the matrix closer to the identity.
+    Attributes:
+        factor_cost, solve_cost: roughly, in operations of a vector field.
     """
+
+    rank: int
+    factor_cost: float
+    solve_cost: float
+
+    @abc.abstractmethod
+    def multiply(self, entries: Entries, x: Vectors) -> Vectors: ...
+
+    @abc.abstractmethod
+    def square_trace(self, entries: Entries) -> Float[Array, " lanes"]:
+        """The sum of the squared eigenvalues, which does not depend on units."""
+
+    @abc.abstractmethod
+    def factor(self, entries: Entries, shift: float) -> Factors:
+        """Arrays of floats, with the lanes last."""
+
+    @abc.abstractmethod
+    def substitute(self, factors: Factors, b: Vectors, transposed: bool) -> Vectors: ...
+
+
+class Factored(eqx.Module):
+    """The matrix `shift * I - J`, ready to solve with.
+
+    Attributes:
+        entries: of J, in which solutions are then differentiable. Without them it is constant.
+    """
+
+    algebra: AbstractAlgebra = eqx.field(static=True)
+    factors: Factors
+    entries: Entries | None = None
+    shift: float = eqx.field(default=1.0, static=True)
+
+    def solve(self, b: Vectors) -> Vectors:
+        def product(x: Vectors) -> Vectors:
+            if self.entries is None:
+                return x  # only its derivative in the entries is ever used
+            return self.shift * x - self.algebra.multiply(self.entries, x)
+
+        return jax.lax.custom_linear_solve(
+            product,
+            b,
+            lambda _, b: self.algebra.substitute(self.factors, b, False),
+            lambda _, b: self.algebra.substitute(self.factors, b, True),
+        )
+
+    def pull_back(self, x: Vectors, cotangent: Vectors) -> tuple[Vectors, Entries]:
+        """From the cotangent of a solution `x`: those of b and of the entries."""
+        (of_b,) = jax.linear_transpose(self.solve, x)(cotangent)
+        of_b = computed_once(of_b)
+        product = jax.linear_transpose(lambda e: self.algebra.multiply(e, x), self.entries)
+        return of_b, product(of_b)[0]
+
+
+class Dense(AbstractAlgebra):
+    """The entries are the columns: `entries[j, i]` is J[i, j]."""
+
+    def __init__(self, rank: int):
+        self.rank = rank
+        self.factor_cost, self.solve_cost = rank**2 + rank**3 / 30, rank**2
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dense) and self.rank == other.rank
+
+    def __hash__(self) -> int:
+        return self.rank
+
+    def multiply(self, entries: Entries, x: Vectors) -> Vectors:
+        if self.rank > MAX_INVERTED:
+            return (entries * x[:, None]).sum(0)
+        pairs = zip(jnp.unstack(entries), jnp.unstack(computed_once(x)), strict=True)
+        return reduce(operator.add, (column * entry[None] for column, entry in pairs))
+
+    def square_trace(self, entries: Entries) -> Float[Array, " lanes"]:
+        return sum_rows(sum_rows(entries * entries.swapaxes(0, 1)))
+
+    def factor(self, entries: Entries, shift: float) -> Factors:
+        columns = shift * jnp.eye(self.rank, dtype=entries.dtype)[..., None] - entries
+        if self.rank <= MAX_INVERTED:
+            inverse = _inverse(columns)
+            return inverse, computed_once(inverse.swapaxes(0, 1))
+        # Rows differ by many orders of magnitude, which would mislead the choice of pivots.
+        scale = 1 / jnp.abs(columns).max(axis=0)
+        triangles, _, order = jax.lax.linalg.lu((columns * scale[None]).T)
+        return triangles.T, order.T.astype(scale.dtype), scale
+
+    def substitute(self, factors: Factors, b: Vectors, transposed: bool) -> Vectors:
+        if self.rank <= MAX_INVERTED:
+            return self.multiply(factors[transposed], b)
+
+        def member(triangles: Array, order: Array, scale: Array, b: Array) -> Array:
+            def through(x: Array, lower: bool) -> Array:
+                return jax.lax.linalg.triangular_solve(
+                    triangles.T, x[:, None], left_side=True, lower=lower,
+                    transpose_a=transposed, unit_diagonal=lower,
+                )[:, 0]  # fmt: skip
+
+            order = order.astype(jnp.int32)
+            if transposed:
+                return scale * b.at[order].set(through(through(b, False), True))
+            return through(through((scale * b)[order], True), False)
+
+        return jax.vmap(member, -1, -1)(*factors, b)
+
+
+def _inverse(columns: Entries) -> Entries:
+    """Gauss-Jordan elimination with diagonal pivots."""
     index = jnp.arange(len(columns))
 
-    def eliminate(pivot: Array, matrix: Columns) -> Columns:
+    def eliminate(pivot: Array, matrix: Entries) -> Entries:
         is_pivot = (index == pivot)[:, None]
         pivot_row = row(matrix, pivot)
         scaled = jnp.where(is_pivot, 1, pivot_row) / row(pivot_row, pivot)[None]
@@ -52,17 +146,4 @@ def _by_inverse(columns: Columns) -> tuple[Callable, Callable]:
         others = jnp.where(is_pivot[None], 0, matrix) - multipliers * scaled[None]
         return jnp.where(is_pivot[:, None], scaled[None], others)
 
-    inverse = loop(len(columns), eliminate, columns)
-    return lambda b: multiply(inverse, b), lambda b: multiply(inverse.swapaxes(0, 1), b)
-
-
-def _by_lapack(columns: Columns) -> tuple[Callable, Callable]:
-    matrices = columns.T
-    # Rows differ by many orders of magnitude, which would mislead the choice of pivots.
-    scale = 1 / jnp.abs(matrices).max(axis=2)
-    factors = jax.vmap(jax.scipy.linalg.lu_factor)(matrices * scale[:, :, None])
-
-    def substitute(b: Array, transposed: int) -> Array:
-        return jax.vmap(lambda lu, b: jax.scipy.linalg.lu_solve(lu, b, transposed))(factors, b)
-
-    return lambda b: substitute(b.T * scale, 0).T, lambda b: (substitute(b.T, 1) * scale).T
+    return loop(len(columns), eliminate, columns)

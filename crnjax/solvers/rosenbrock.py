@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .kernels import computed_once, row, sum_rows
-from .linear import factor
+from ..kernels.rows import computed_once, row
+from .linear import Factored
 from .stages import run_stages, square_table
 from .step import Step, combine, midpoint_weights
 from .system import AbstractSystem, PerLane, Reduced, States
@@ -56,9 +56,10 @@ def rosenbrock_step(
 ) -> Step:
     nodes, drift = np.array([*_NODES, 1 / 2], t.dtype), np.array([*_DRIFT, 0], y0.dtype)
     stages = _STAGES + dense
-    scaled_jacobian = h[None, None] * system.jacobian(t, y0)
-    rank = len(scaled_jacobian)
-    solve = factor(jnp.eye(rank, dtype=y0.dtype)[..., None] / _GAMMA - scaled_jacobian)
+    algebra, jacobian = system.algebra(*y0.shape), system.jacobian(t, y0, len(h))
+    scaled_jacobian = jnp.broadcast_to(h, jacobian.shape) * jacobian
+    factors = algebra.factor(jax.lax.stop_gradient(scaled_jacobian), 1 / _GAMMA)
+    matrix = Factored(algebra, factors, scaled_jacobian, 1 / _GAMMA)
     in_time = None
     if not system.autonomous:
         in_time = jax.jvp(lambda t: system.reduced_field(t, y0), (t,), (h,))[1]
@@ -68,10 +69,10 @@ def rosenbrock_step(
         slope = system.reduced_field(t + row(nodes, i) * h, y)
         if in_time is not None:
             slope = slope + row(drift, i) * in_time
-        return solve(h[None] * computed_once(slope) + earlier)
+        return h[None] * computed_once(slope) + earlier
 
     tables = [table[:stages, :stages] for table in (_STATE_TABLE, _COUPLING_TABLE)]
-    increments = run_stages(stage, tables, scaled_jacobian[0], reverse)
+    increments = run_stages(stage, tables, jnp.zeros_like(y0[: algebra.rank]), reverse, matrix)
 
     def change(weights: list[float]) -> States:
         return computed_once(system.prolong(computed_once(combine(weights, increments))))
@@ -79,12 +80,11 @@ def rosenbrock_step(
     error = jnp.abs(system.prolong(increments[_STAGES - 1]))
     if dense:
         error = jnp.maximum(error, jnp.abs(system.prolong(increments[_STAGES])))
-    # The trace of the square is the sum of the squared eigenvalues, whatever the units.
-    trace = sum_rows(sum_rows(scaled_jacobian * scaled_jacobian.swapaxes(0, 1)))
+    trace = algebra.square_trace(jax.lax.stop_gradient(scaled_jacobian))
     return Step(
         y1=y0 + change(_SOLUTION),
         error=error,
         polynomial=jnp.stack([change(w) for w in _DENSE.tolist()]) if dense else None,
-        stretched=jnp.sqrt(jnp.abs(jax.lax.stop_gradient(trace)))[None],
+        stretched=jnp.sqrt(jnp.abs(trace))[None],
         unstretched=jnp.ones((1, len(h)), y0.dtype),
     )

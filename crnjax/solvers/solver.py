@@ -1,64 +1,68 @@
-"""The explicit and the Rosenbrock method, and the switch between them, as diffrax solvers."""
+"""The methods, and the switch between them, as diffrax solvers."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+import dataclasses
+from typing import Any, ClassVar, NamedTuple, Self
 
 import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, PyTree
 
+from ..kernels.lanes import Mode, count_lanes, lanewise, widen
+from ..kernels.rows import computed_once
+from . import bdf
 from .explicit import explicit_step
-from .kernels import computed_once, sum_rows
-from .lanes import Mode, count_lanes, lanewise, widen
+from .probe import Probe, Variables, variables_after
 from .rosenbrock import rosenbrock_step
 from .step import PolynomialInterpolation, Step
-from .system import AbstractSystem, PerLane, States, TermSystem, flatten, unflatten
-
-Method = Callable[[AbstractSystem, PerLane, PerLane, States, bool, bool], Step]
-
-
-class Probe(eqx.Module):
-    """Asks a solver to keep derivatives accurate, as well as the solution.
-
-    A solution that rests at a steady state, or at zero, has no error to limit the step, while
-    its derivatives go through a whole transient. So the solver also carries one small
-    perturbation of all components, and counts its error too.
-
-    Args:
-        scale: the typical size of each component.
-        floor: `atol / rtol` of the step controller, for each component.
-    """
-
-    scale: Float[Array, " size"]
-    floor: Float[Array, " size"]
+from .switching import count, either, implicit_costs
+from .system import (
+    AbstractSystem,
+    PerLane,
+    States,
+    TermSystem,
+    flatten,
+    unflatten,
+    without_gradient,
+)
 
 
-class _State(NamedTuple):
-    # Counts the steps that favoured the other method; negative while the method is implicit.
+class SolverState(NamedTuple):
+    tally: Array | None  # negative while the method is implicit
+    perturbation: Variables | None
+    history: bdf.History | None
+    cache: bdf.Cache | None
+
+
+class Record(NamedTuple):
+    """What is needed to take an accepted step again."""
+
+    y0: Array
     tally: Array | None
-    perturbation: Array | None
-
-
-class _Outcome(NamedTuple):
-    y1: States
-    error: States
+    history: bdf.History | None
     polynomial: Array | None
-    stiffness: PerLane  # the step size times the fastest rate, squared
-    perturbation: States | None
 
 
-class _AbstractSolver(diffrax.AbstractAdaptiveSolver):
+class AbstractLaneSolver(diffrax.AbstractAdaptiveSolver):
+    """A solver whose step handles a whole batch, which `vmap` would otherwise hide from it."""
+
     term_structure: ClassVar = diffrax.AbstractTerm
     interpolation_cls: ClassVar = PolynomialInterpolation
-    methods: ClassVar[tuple[Method, ...]]
+    explicit: eqx.AbstractClassVar[bool]
+    implicit: eqx.AbstractClassVar[bool]
+    multistep: eqx.AbstractVar[bool]
 
     # Whether the solution is wanted between steps. If not, it is interpolated linearly.
-    dense: bool = eqx.field(default=True, static=True)
-    probe: Probe | None = None
+    dense: bool = eqx.field(default=True, static=True, kw_only=True)
+    probe: Probe | None = eqx.field(default=None, kw_only=True)
     # The last time of the solve, if it is known: a switch of method shortly before does not pay.
-    end: Array | None = None
+    end: Array | None = eqx.field(default=None, kw_only=True)
+    # The controller's, by which a multistep method chooses its order and judges its iterations.
+    rtol: Any = eqx.field(default=1e-6, kw_only=True)
+    atol: Any = eqx.field(default=1e-12, kw_only=True)
+    # If set, dense output holds a `Record` of each step; if true, with its polynomial.
+    records: bool | None = eqx.field(default=None, static=True, kw_only=True)
 
     def order(self, terms: Any) -> int:
         return 5
@@ -66,17 +70,31 @@ class _AbstractSolver(diffrax.AbstractAdaptiveSolver):
     def error_order(self, terms: Any) -> int:
         return 5
 
+    @property
+    def degree(self) -> int:
+        """Of the polynomial within a step."""
+        return bdf.MAX_ORDER if self.multistep else 4
+
+    def with_options(self, **options: Any) -> Self:
+        return dataclasses.replace(self, **options)
+
     def func(self, terms: Any, t0: Any, y0: PyTree, args: Any) -> PyTree:
         return terms.vf(t0, y0, args)
 
-    def init(self, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any) -> _State:
+    def init(self, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any) -> SolverState:
         y = flatten(y0)
-        tally = jnp.zeros((), y.dtype) if len(self.methods) > 1 else None
-        if self.probe is None:
-            return _State(tally, None)
-        # No two weights are alike, so that no symmetry of the system hides a mode.
-        weights = 1 + jnp.cos(jnp.arange(len(y), dtype=y.dtype) * 2.4) / 2
-        return _State(tally, jax.lax.stop_gradient(weights * self.probe.scale))
+        tally = jnp.zeros((), y.dtype) if self.explicit and self.implicit else None
+        history = cache = perturbation = None
+        if self.multistep:
+            arguments = without_gradient((*_system_and_step(terms, t0, t1, y0, args), y))
+            one_lane = jax.tree.map(
+                lambda x: jnp.asarray(x)[..., None] if eqx.is_array(x) else x, arguments
+            )
+            history, cache = jax.tree.map(lambda x: x[..., 0], bdf.start(*one_lane))
+        if self.probe is not None:
+            differences = None if history is None else jnp.zeros_like(history.differences)
+            perturbation = Variables(self.probe.start(), differences)
+        return SolverState(tally, perturbation, history, cache)
 
     def step(
         self,
@@ -85,152 +103,227 @@ class _AbstractSolver(diffrax.AbstractAdaptiveSolver):
         t1: Any,
         y0: PyTree,
         args: Any,
-        solver_state: _State,
+        solver_state: SolverState,
         made_jump: Any,
     ) -> tuple:
-        system = getattr(getattr(terms, "term", terms), "vector_field", None)
-        if isinstance(system, AbstractSystem):
-            direction = terms.contr(0, 1)
-            t, h = t0 * direction, (t1 - t0) * direction
-        else:
-            system, t, h = TermSystem(terms, args, jax.lax.stop_gradient(y0)), t0, t1 - t0
-
         y = flatten(y0)
-        polynomial = jax.ShapeDtypeStruct((4, len(y)), y.dtype) if self.dense else None
+        polynomial = jax.ShapeDtypeStruct((self.degree, len(y)), y.dtype) if self.dense else None
+        solver = self.with_options(rtol=jnp.asarray(self.rtol), atol=jnp.reshape(self.atol, -1))
         y1, error, polynomial, state = lanewise(
-            _step, self, system, t, h, y0, jax.lax.stop_gradient(solver_state),
+            _step, solver, *_system_and_step(terms, t0, t1, y0, args), y0, _steering(solver_state),
             like=(y0, y0, polynomial, solver_state),
         )  # fmt: skip
-        error, state = jax.lax.stop_gradient((error, state))
-        if polynomial is None:
-            polynomial = (flatten(y1) - y)[None]
-        return y1, error, {"y0": y0, "polynomial": polynomial}, state, diffrax.RESULTS.successful
+        dense = {
+            "y0": y0,
+            "polynomial": (flatten(y1) - y)[None] if polynomial is None else polynomial,
+        }
+        if self.records is not None:
+            history = solver_state.history and solver_state.history._replace(
+                chord=state.history.chord
+            )
+            record = Record(y, solver_state.tally, history, polynomial if self.records else None)
+            dense = {"y0": None, "polynomial": None, "record": record}
+        error = jax.lax.stop_gradient(error)
+        return y1, error, dense, _steering(state), diffrax.RESULTS.successful
+
+    def pull_back(
+        self,
+        system: AbstractSystem,
+        t0: Array,
+        t1: Array,
+        record: Record,
+        cache: bdf.Cache | None,
+        cotangents: tuple[Variables, Array | None],
+    ) -> tuple[Variables, AbstractSystem, bdf.Cache | None]:
+        """From the cotangents of a step's end and polynomial: those of its start and `system`."""
+        solver = self.with_options(rtol=jnp.asarray(self.rtol), atol=jnp.reshape(self.atol, -1))
+        return lanewise(
+            _pull_back, solver, system, t0, t1 - t0, record, cache, cotangents,
+            like=(cotangents[0], system, cache),
+        )  # fmt: skip
 
 
-class Dopri5(_AbstractSolver):
+class Dopri5(AbstractLaneSolver):
     """An explicit method of order 5, for systems that are not stiff."""
 
-    methods: ClassVar = (explicit_step,)
+    explicit: ClassVar = True
+    implicit: ClassVar = False
+    multistep: ClassVar = False
 
 
-class Rodas5P(_AbstractSolver):
+class Rodas5P(AbstractLaneSolver):
     """A Rosenbrock method of order 5, for stiff systems."""
 
-    methods: ClassVar = (rosenbrock_step,)
+    explicit: ClassVar = False
+    implicit: ClassVar = True
+    multistep: ClassVar = False
 
 
-class Switching(_AbstractSolver):
-    """`Dopri5` while the system is not stiff, and `Rodas5P` while it is.
+class BDF(AbstractLaneSolver):
+    """Backward differentiation formulas of orders 1 to 5, for large stiff systems.
+
+    Many steps share one factorisation. Give it the `rtol` and `atol` of the step controller.
+    """
+
+    explicit: ClassVar = False
+    implicit: ClassVar = True
+    multistep: ClassVar = True
+
+
+class Switching(AbstractLaneSolver):
+    """`Dopri5` while the system is not stiff; while it is, `Rodas5P`, or `BDF` if `multistep`.
 
     Each member of a batch switches on its own evidence alone.
     """
 
-    methods: ClassVar = (explicit_step, rosenbrock_step)
+    explicit: ClassVar = True
+    implicit: ClassVar = True
+    multistep: bool = eqx.field(default=False, static=True, kw_only=True)
+
+
+def _system_and_step(
+    terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any
+) -> tuple[AbstractSystem, Array, Array]:
+    system = getattr(getattr(terms, "term", terms), "vector_field", None)
+    if isinstance(system, AbstractSystem):
+        direction = terms.contr(0, 1)
+        return system, t0 * direction, (t1 - t0) * direction
+    return TermSystem(terms, args, jax.lax.stop_gradient(y0)), t0, t1 - t0
+
+
+def _steering(state: SolverState) -> SolverState:
+    """Only the past of the solution has derivatives. The rest steers the solve."""
+    fixed = jax.lax.stop_gradient(state)
+    if fixed.history is None or state.history is None:
+        return fixed
+    return fixed._replace(history=fixed.history._replace(differences=state.history.differences))
+
+
+def _variables(y: States, history: bdf.History | None) -> Variables:
+    return Variables(y, None if history is None else history.differences)
+
+
+def _advance(
+    solver: AbstractLaneSolver,
+    implicit: bool,
+    reverse: bool,
+    t: PerLane,
+    h: PerLane,
+    history: bdf.History | None,
+    cache: bdf.Cache | None,
+    system: AbstractSystem,
+    start: Variables,
+) -> Step:
+    """One step of one method."""
+    method = rosenbrock_step if implicit else explicit_step
+    if history is None or cache is None or start.differences is None:
+        return method(system, t, h, start.y, solver.dense, reverse)
+    history = history._replace(differences=start.differences)
+    if implicit:
+        return bdf.bdf_step(
+            system, t, h, start.y, solver.dense, history, cache, _allowed(solver, start.y)
+        )
+    step = method(system, t, h, start.y, solver.dense, reverse)
+    if step.polynomial is not None:
+        step = step._replace(polynomial=jnp.pad(step.polynomial, [(0, 1), (0, 0), (0, 0)]))
+    return step._replace(history=bdf.remember(history, h, system.restrict(step.y1 - start.y)))
+
+
+def _allowed(solver: AbstractLaneSolver, y: States) -> States:
+    return jax.lax.stop_gradient(solver.atol + solver.rtol[None] * jnp.abs(y)).astype(y.dtype)
+
+
+def _by_method(solver: AbstractLaneSolver, tally: Array | None, attempt: Any, h: PerLane) -> Any:
+    return attempt(solver.implicit, h) if tally is None else either(attempt, tally < 0, h)
+
+
+def _implicit_part(tally: Array | None, h: PerLane) -> PerLane:
+    return h if tally is None else jnp.where(tally < 0, h, 0)
 
 
 def _step(
     mode: Mode,
-    solver: _AbstractSolver,
+    solver: AbstractLaneSolver,
     system: AbstractSystem,
     t: PerLane,
     h: PerLane,
     y0: PyTree,
-    state: _State,
-) -> tuple[PyTree, PyTree, Array | None, _State]:
+    state: SolverState,
+) -> tuple[PyTree, PyTree, Array | None, SolverState]:
     lanes = count_lanes((solver, system, t, h, y0, state))
     t, h, y0, state = jax.tree.map(lambda x: widen(x, lanes), (t, h, y0, state))
-    y = flatten(y0, (lanes,))
+    y, (tally, perturbation, history, cache) = flatten(y0, (lanes,)), state
+    if history is not None and cache is not None:
+        history = bdf.choose_chord(system, t, _implicit_part(tally, h), y, history)
+        cache = bdf.refresh(system, history.chord, cache, _implicit_part(tally, h))
+
     # The probe only steers the step size, so it has no part in the step's own derivative.
     probe = solver.probe if mode == "value" else None
 
-    def attempt(method: Method, h: PerLane) -> _Outcome:
-        def step_from(y: States) -> Step:
-            return method(system, t, h, y, solver.dense, mode == "reverse")
+    def attempt(implicit: bool, h: PerLane) -> tuple:
+        def step_from(start: Variables) -> Step:
+            return _advance(
+                solver, implicit, mode == "reverse", t, h, history, cache, system, start
+            )
 
-        if probe is not None and state.perturbation is not None:
-            return _probed(step_from, y, state.perturbation, probe)
-        step = step_from(y)
-        return _Outcome(step.y1, step.error, step.polynomial, _stiffness(step), state.perturbation)
+        if probe is None or perturbation is None:
+            step, extra, stiffness, following = (
+                step_from(_variables(y, history)),
+                0,
+                0,
+                perturbation,
+            )
+        else:
+            step, extra, stiffness, following = probe.follow(
+                step_from, _variables(y, history), perturbation
+            )
+        allowed = _allowed(solver, jnp.maximum(jnp.abs(y), jnp.abs(step.y1)))
+        error = jnp.abs(step.error) if step.verdict is None else step.verdict[None] * allowed
+        stiffness = jnp.maximum(stiffness, step.stiffness(1.0 if implicit else allowed))
+        return (
+            step.y1,
+            jnp.maximum(error, extra),
+            step.polynomial,
+            stiffness,
+            following,
+            step.history,
+        )
 
-    if state.tally is None:
-        outcome, tally = attempt(solver.methods[0], h), None
-    else:
-        outcome = _either(attempt, state.tally < 0, h)
+    y1, error, polynomial, stiffness, perturbation, history = _by_method(solver, tally, attempt, h)
+    if tally is not None:
         steps_left = jnp.inf if solver.end is None else (solver.end - t) / h
-        tally = _count(state.tally, outcome.stiffness, _relative_cost(system, len(y)), steps_left)
-    if (overshoot := system.overshoot(*jax.lax.stop_gradient((t + h, y, outcome.y1)))) is not None:
-        outcome = outcome._replace(error=jnp.maximum(jnp.abs(outcome.error), overshoot))
-    y1, error = (unflatten(computed_once(x), y0, (lanes,)) for x in (outcome.y1, outcome.error))
-    error, state = jax.lax.stop_gradient((error, _State(tally, outcome.perturbation)))
-    return y1, error, outcome.polynomial, state
+        tally = count(
+            tally, stiffness, implicit_costs(system, len(y))[solver.multistep], steps_left
+        )
+    if (overshoot := system.overshoot(*jax.lax.stop_gradient((t + h, y, y1)))) is not None:
+        error = jnp.maximum(error, overshoot)
+    y1, error = (unflatten(computed_once(x), y0, (lanes,)) for x in (y1, error))
+    state = _steering(SolverState(tally, perturbation, history, cache))
+    return y1, jax.lax.stop_gradient(error), polynomial, state
 
 
-def _stiffness(step: Step) -> PerLane:
-    stretched, unstretched = jax.lax.stop_gradient((step.stretched, step.unstretched))
-    return _sum_squares(stretched) / (_sum_squares(unstretched) + jnp.finfo(step.y1.dtype).tiny)
+def _pull_back(
+    mode: Mode,
+    solver: AbstractLaneSolver,
+    system: AbstractSystem,
+    t: PerLane,
+    h: PerLane,
+    record: Record,
+    cache: bdf.Cache | None,
+    cotangents: tuple[Variables, Array | None],
+) -> tuple[Variables, AbstractSystem, bdf.Cache | None]:
+    arguments = system, t, h, record, cache, cotangents
+    lanes = count_lanes(arguments)
+    system, t, h, record, cache, cotangents = jax.tree.map(lambda x: widen(x, lanes), arguments)
+    if record.history is not None and cache is not None:
+        cache = bdf.refresh(system, record.history.chord, cache, _implicit_part(record.tally, h))
 
+    def attempt(implicit: bool, h: PerLane) -> tuple[AbstractSystem, Variables]:
+        def outputs(system: AbstractSystem, start: Variables) -> tuple[Variables, Array | None]:
+            step = _advance(solver, implicit, True, t, h, record.history, cache, system, start)
+            return variables_after(step), step.polynomial
 
-def _sum_squares(rows: States) -> PerLane:
-    return sum_rows(rows**2)
+        return jax.vjp(outputs, system, _variables(record.y0, record.history))[1](cotangents)
 
-
-def _probed(
-    step_from: Callable[[States], Step], y: States, perturbation: States, probe: Probe
-) -> _Outcome:
-    step, tangent = jax.jvp(step_from, (y,), (perturbation,))
-    unit = probe.scale + jnp.abs(step.y1)
-    size = jnp.sqrt(_sum_squares(tangent.y1 / unit))
-    # The perturbation may err ten times more than the solution, down to a thousandth of its start.
-    error = jnp.sqrt(_sum_squares(tangent.error / unit)) / (10 * (size + 1e-3))
-    return _Outcome(
-        step.y1,
-        jnp.maximum(jnp.abs(step.error), error[None] * (probe.floor + jnp.abs(step.y1))),
-        step.polynomial,
-        jnp.maximum(_stiffness(step), _stiffness(tangent)),
-        tangent.y1 / jnp.maximum(size, 1)[None],
-    )
-
-
-def _either(
-    attempt: Callable[[Method, PerLane], _Outcome], implicit: Bool[Array, " lanes"], h: PerLane
-) -> _Outcome:
-    """Each lane's step by its own method. A method that no running lane needs is skipped."""
-    explicit_h, implicit_h = jnp.where(implicit, 0, h), jnp.where(implicit, h, 0)
-
-    def with_implicit(others: _Outcome) -> _Outcome:
-        def choose(a: Array, b: Array) -> Array:
-            return jnp.where(jnp.broadcast_to(implicit, a.shape), a, b)
-
-        return jax.tree.map(choose, attempt(rosenbrock_step, implicit_h), others)
-
-    explicit = jax.jit(lambda: attempt(explicit_step, explicit_h))
-
-    def unused() -> _Outcome:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(explicit))
-
-    any_implicit = jnp.any(implicit_h != 0)
-    outcome = jax.lax.cond(jnp.any(explicit_h != 0) | ~any_implicit, explicit, unused)
-    return jax.lax.cond(any_implicit, with_implicit, lambda outcome: outcome, outcome)
-
-
-def _relative_cost(system: AbstractSystem, size: int) -> float:
-    """Roughly how many explicit steps cost as much as one implicit step."""
-    rank, field = system.rank(size), system.cost(size)
-    return 1.3 + (rank * field + 9 * rank**2 + rank**3 / 30) / (7 * field + 50 * size)
-
-
-def _count(tally: PerLane, stiffness: PerLane, cost: float, steps_left: Any) -> PerLane:
-    """Switch method after a run of steps that the other method would have done for less.
-
-    Explicit steps become unstable past 3.3 times the fastest time scale. It holds them back
-    from about 1, and at tight tolerances from a third, so shorter steps count a little too.
-    Implicit steps pay only if they are longer than that by their relative cost. The way back is
-    slow, because a batch that needs both methods pays for both.
-    """
-    explicit = tally + jnp.minimum(stiffness, 1) ** 3
-    implicit = jnp.where(stiffness < (cost / 3) ** 2, tally - 1, jnp.minimum(tally + 1, -1))
-    return jnp.where(
-        tally < 0,
-        jnp.where(implicit < -24, 0, implicit),
-        jnp.where((explicit > cost) & (steps_left > 20 * cost), -1, explicit),
-    )
+    of_system, of_start = _by_method(solver, record.tally, attempt, h)
+    return of_start, of_system, cache

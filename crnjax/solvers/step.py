@@ -6,10 +6,12 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import diffrax
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from ..kernels.rows import sum_rows
 from .system import States, flatten, unflatten
 
 
@@ -17,11 +19,26 @@ class Step(NamedTuple):
     y1: States
     error: States
     # The solution at a fraction s of the step is y0 + sum(polynomial[i] * s ** (i + 1)).
-    polynomial: Float[Array, "4 size lanes"] | None
+    polynomial: Float[Array, "degree size lanes"] | None
     # The quotient of their lengths estimates the step size times the fastest rate. Explicit
     # methods find it from how the field stretches a small change of state.
     stretched: States
     unstretched: States
+    history: Any = None  # of a multistep method
+    # The error as a part of the tolerance, from a method that judges that for itself.
+    verdict: Float[Array, " lanes"] | None = None
+
+    def stiffness(self, unit: States | float) -> Float[Array, " lanes"]:
+        """The step size times the fastest rate, squared.
+
+        Args:
+            unit: of each component's error, so that those that limit the step count most.
+        """
+        stretched, unstretched = (
+            sum_rows(jax.lax.stop_gradient(x / unit) ** 2)
+            for x in (self.stretched, self.unstretched)
+        )
+        return stretched / (unstretched + jnp.finfo(self.y1.dtype).tiny)
 
 
 def midpoint_weights(dense: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -51,6 +68,7 @@ class PolynomialInterpolation(diffrax.AbstractLocalInterpolation):
     t1: Any
     y0: PyTree
     polynomial: Array
+    record: PyTree = None  # for `replay`
 
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> PyTree:
         if t1 is not None:

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from .lanes import map_lanes
+from ..kernels.lanes import map_lanes
+from .linear import AbstractAlgebra, Dense, Entries
 
 PerLane = Float[Array, " lanes"]
 States = Float[Array, "size lanes"]
@@ -44,12 +45,26 @@ class AbstractSystem(eqx.Module):
     def prolong(self, change: Reduced) -> States:
         return change
 
+    def restrict(self, change: States) -> Reduced:
+        """The inverse of `prolong`."""
+        return change
+
     def overshoot(self, t1: PerLane, y0: States, y1: States) -> States | None:
         """How far a step went past a bound that the true solution cannot cross, if there is one."""
         return None
 
-    def jacobian(self, t: PerLane, y: States) -> Float[Array, "rank rank lanes"]:
-        """The Jacobian within the subspace, transposed: the first axis is the column."""
+    def algebra(self, size: int, lanes: int | None = None) -> AbstractAlgebra:
+        """The best for that many lanes, if it is given."""
+        return Dense(self.rank(size))
+
+    def jacobian_cost(self, size: int) -> int:
+        return self.rank(size) * self.cost(size)
+
+    def jacobian_diagonal(self, t: PerLane, y: States) -> Reduced:
+        return jnp.diagonal(self.jacobian(t, y)).T
+
+    def jacobian(self, t: PerLane, y: States, lanes: int | None = None) -> Entries:
+        """The Jacobian within the subspace, laid out for `algebra(size, lanes)`."""
 
         def column(unit: Float[Array, " rank"]) -> Reduced:
             direction = jnp.broadcast_to(self.prolong(unit[:, None]), y.shape)
@@ -76,6 +91,11 @@ class TermSystem(AbstractSystem):
             return flatten(self.term.vf_prod(t, unflatten(y, self.like), self.args, unit))
 
         return map_lanes(member, self, t, y)
+
+
+def without_gradient(tree: PyTree) -> PyTree:
+    """`stop_gradient`, for a tree that may hold functions too."""
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
 
 
 def flatten(y: PyTree, lanes: tuple[int, ...] = ()) -> Array:

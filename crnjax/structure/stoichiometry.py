@@ -1,13 +1,14 @@
 """The directions in which a network can move, and what it therefore conserves."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from scipy import sparse
 
 from ..network import Network
-from .lattice import row_reduce
+from .echelon import echelon, matrix_of, null_space, rows_of
 
 
 def stoichiometric_matrix(network: Network) -> sparse.csr_array:
@@ -27,17 +28,20 @@ class StoichiometricSubspace(NamedTuple):
     """Every change of state `dy` that reactions can make is `link @ dy[independent]`."""
 
     independent: Int[np.ndarray, " rank"]
-    link: Float[np.ndarray, "species rank"]
+    link: sparse.csr_array  # species by rank
 
 
 def stoichiometric_subspace(network: Network) -> StoichiometricSubspace:
-    matrix = stoichiometric_matrix(network)
+    size = len(network.species)
     # A dependent species is found by subtraction, which suits end products better than the
     # scarce intermediates that take part in many reactions.
-    order = np.argsort(-np.diff(matrix.indptr), kind="stable")
-    # The Gram matrix has the same row space, and is small however many reactions there are.
-    pivots, rows = row_reduce((matrix[order] @ matrix[order].T).toarray())
-    return StoichiometricSubspace(order[pivots], rows.T[np.argsort(order)])
+    order = np.argsort(-np.diff(stoichiometric_matrix(network).indptr), kind="stable")
+    place = np.argsort(order).tolist()
+    conserved = null_space(rows_of(channels(network).changes.T), size)
+    laws = echelon(conserved, lambda species: -place[species])
+    independent = np.array([species for species in order if species not in laws], int)
+    link = [{j: -x for j, x in laws.get(i, {i: -1}).items()} for i in range(size)]
+    return StoichiometricSubspace(independent, matrix_of(link, size)[:, independent])
 
 
 class Channels(NamedTuple):
@@ -51,6 +55,7 @@ class Channels(NamedTuple):
     net: sparse.csr_array  # channels by reactions
 
 
+@lru_cache(maxsize=4)
 def channels(network: Network) -> Channels:
     channel_of, first_reaction, entries = {}, [], []
     for index, change in enumerate(network.changes):
@@ -65,10 +70,14 @@ def channels(network: Network) -> Channels:
     return Channels(stoichiometric_matrix(network)[:, first_reaction], net)
 
 
-def graded_coordinates(
-    network: Network, subspace: StoichiometricSubspace
-) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """The channels' changes as `basis @ coordinates`, for well-conditioned linear systems.
+class Coordinates(NamedTuple):
+    basis: sparse.csr_array  # species by rank
+    of_channels: sparse.csr_array  # rank by channels
+    of_species: sparse.csr_array  # rank by species: the inverse of `basis` within the subspace
+
+
+def graded_coordinates(network: Network, subspace: StoichiometricSubspace) -> Coordinates:
+    """Coordinates of the stoichiometric subspace that give well-conditioned linear systems.
 
     At large counts a reversible reaction of high order can be 1e20 times faster than others on
     the same species, whose rates are then lost in any sum with it. So each such reaction gets
@@ -80,14 +89,21 @@ def graded_coordinates(
     reversible = net.minimum(0).sum(axis=1) < 0
     high_order = (abs(net) @ (orders >= 3)) > 0
     fast = np.flatnonzero(reversible & high_order & (gained * lost >= 2))
+    selection = sparse.eye_array(len(network.species), dtype=int, format="csr")[
+        subspace.independent
+    ]
     in_species = changes[subspace.independent]
     if len(fast) == 0:
-        return sparse.csr_array(subspace.link), in_species
+        return Coordinates(subspace.link, in_species, selection)
     fast = fast[np.argsort(-(gained + lost)[fast], kind="stable")]
-    identity = np.eye(len(subspace.independent), dtype=int)
-    pivots, rows = row_reduce(np.c_[in_species[:, fast].toarray(), identity, in_species.toarray()])
-    basis = np.c_[changes[:, fast].toarray(), subspace.link][:, pivots]
-    return sparse.csr_array(basis), sparse.csr_array(rows[:, len(fast) + len(identity) :])
+    identity = sparse.eye_array(len(subspace.independent), dtype=int)
+    candidates = sparse.hstack([in_species[:, fast], identity, in_species])
+    reduced = echelon(rows_of(candidates), lambda column: column)
+    pivots = sorted(reduced)
+    basis = sparse.csr_array(sparse.hstack([changes[:, fast], subspace.link]))[:, pivots]
+    coordinates = matrix_of([reduced[pivot] | {pivot: 1} for pivot in pivots], candidates.shape[1])
+    stop = len(fast) + len(pivots)
+    return Coordinates(basis, coordinates[:, stop:], coordinates[:, len(fast) : stop] @ selection)
 
 
 def is_consistent(network: Network) -> bool:

@@ -31,31 +31,41 @@ def stock_diffrax(field: Callable, solver: diffrax.AbstractSolver, end: float) -
     return run
 
 
-def roadrunner(model: Model, end: float, stiff: bool = True) -> Callable:
-    """`run(starts, rtol)`: the final states by CVODE, with BDF if `stiff` and Adams if not.
+class RoadRunner:
+    """CVODE, with BDF if `stiff` and Adams if not.
 
-    The model is loaded once, and its state is set directly, with no reset and no output table.
+    The model is loaded once, and its state is set directly, with no reset.
     """
-    from roadrunner import Logger, RoadRunner
 
-    Logger.setLevel(Logger.LOG_FATAL)
-    runner = RoadRunner(sbml(model))
-    integrator, state = runner.integrator, runner.model
-    integrator.stiff, integrator.maximum_num_steps = stiff, 20_000
+    def __init__(self, text: str, stiff: bool = True):
+        import roadrunner
 
-    def run(starts: np.ndarray, rtol: float) -> np.ndarray:
-        integrator.relative_tolerance, integrator.absolute_tolerance = rtol, 1e-3 * rtol
-        finals = np.empty_like(starts)
-        for final, start in zip(finals, starts, strict=True):
+        roadrunner.Logger.setLevel(roadrunner.Logger.LOG_FATAL)
+        self._runner = roadrunner.RoadRunner(text)
+        self._runner.integrator.stiff, self._runner.integrator.maximum_num_steps = stiff, 200_000
+
+    def run(self, starts: np.ndarray, ts: np.ndarray, rtol: float, atol: float) -> np.ndarray:
+        """The states at the evenly spaced times `ts`, the first of which is one step from 0."""
+        runner, state = self._runner, self._runner.model
+        runner.integrator.relative_tolerance, runner.integrator.absolute_tolerance = rtol, atol
+        ys = np.empty((len(starts), len(ts), starts.shape[1]))
+        for result, start in zip(ys, starts, strict=True):
             state.setFloatingSpeciesAmounts(start)
             try:
-                runner.oneStep(0.0, end, True)
+                if len(ts) == 1:  # this spares it the table of results
+                    runner.oneStep(0.0, ts[0], True)
+                    result[0] = state.getFloatingSpeciesAmounts()
+                else:
+                    result[:] = np.asarray(runner.simulate(0.0, ts[-1], len(ts) + 1))[1:, 1:]
             except RuntimeError:  # CVODE gave up
-                return np.full_like(starts, np.nan)
-            final[:] = state.getFloatingSpeciesAmounts()
-        return finals
+                return np.full_like(ys, np.nan)
+        return ys
 
-    return run
+
+def roadrunner(model: Model, end: float, stiff: bool = True) -> Callable:
+    """`run(starts, rtol)`: the final states."""
+    peer = RoadRunner(sbml(model), stiff)
+    return lambda starts, rtol: peer.run(starts, np.array([end]), rtol, 1e-3 * rtol)[:, 0]
 
 
 def sbml(model: Model) -> str:
@@ -83,7 +93,8 @@ def sbml(model: Model) -> str:
         return f"<{tag}>{''.join(items)}</{tag}>" if counts else ""
 
     def reaction(index: int) -> str:
-        each, law = model.network.reactions[index], model.network.reactions[index].rate
+        each = model.network.reactions[index]
+        law = model.network.laws[each.rate]
         if each.mass_action and each.reactants:
             law = Operation("*", (law, *(Symbol(s) for s, n in each.reactants for _ in range(n))))
         return (

@@ -28,13 +28,14 @@ def set_up() -> None:
     print(f"{jax.devices()[0].device_kind}, Python {platform.python_version()}, {libraries}\n")
 
 
-def measure(run: Callable[[], object], repeats: int = 3) -> Timing:
-    times = []
-    for _ in range(1 + repeats):
+def measure(run: Callable[[], object], repeats: int = 3, at_least: float = 0) -> Timing:
+    """Repeats go on until they have taken `at_least` seconds. With none, the first call counts."""
+    times, result = [], None
+    while len(times) <= repeats or (repeats and sum(times[1:]) < at_least):
         start = time.perf_counter()
         result = jax.block_until_ready(run())
         times.append(time.perf_counter() - start)
-    return Timing(times[0], min(times[1:]), result)
+    return Timing(times[0], min(times[1:] or times), result)
 
 
 def error(states: object, reference: np.ndarray) -> float:

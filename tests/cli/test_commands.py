@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -116,3 +117,21 @@ def test_help_has_an_example_and_does_not_load_jax():
     command = [sys.executable, "-X", "importtime", "-m", "crnjax", "em", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "crnjax em --example abo" in result.stdout and " jax" not in result.stderr
+
+
+def test_observables_in_the_summary_and_the_json(run):
+    files = {"m_crn": "A -> B; A = 1; total := A + B; _hidden := A"}
+    summary = run("simulate m.crn --plot m.png", **files).stdout
+    assert "total" in summary and "_hidden" not in summary
+    assert_allclose(json.loads(run("simulate m.crn --json").stdout)["observables"]["total"], 1)
+    assert "did you mean 'total'" in run("simulate m.crn --show totl").output
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cache folder is moved by XDG_CACHE_HOME")
+def test_compiled_programs_are_kept_in_the_cache_folder(tmp_path):
+    (tmp_path / "m.crn").write_text("A -> B; A = 1")
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    environment["XDG_CACHE_HOME"] = str(tmp_path)
+    command = [sys.executable, "-m", "crnjax", "simulate", str(tmp_path / "m.crn")]
+    assert subprocess.run(command, env=environment, capture_output=True).stderr == b""
+    assert list((tmp_path / "crnjax").glob("jit__simulate-*-cache"))

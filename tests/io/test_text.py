@@ -69,7 +69,8 @@ def test_time_is_the_clock_unless_it_is_declared():
     [
         ("-2^2", -4), ("2^-1", 0.5), ("2^3^2", 512), ("2**3", 8), ("8/4/2", 1), ("8/4*2", 4),
         ("1-2-3", -4), ("1-(2-3)", 2), ("min(3, 1, 2) + max(1, 4)", 5),
-        ("log(exp(2)) * cos(pi)", -2),
+        ("log(exp(2)) * cos(pi)", -2), ("if(1 < 2 && 2 <= 2 || 0, 3, 4)", 3), ("1 + 1 != 2", 0),
+        ("2 * (3 > -1) + floor(1.5)", 3),
         ("logistic(-1000) + sqrt(9) * abs(-1)", 3), ("+".join(["1"] * 2000), 2000),
     ],
     ids=lambda value: str(value)[:20],
@@ -90,6 +91,10 @@ def test_arithmetic(expression, value):
         ("A -> B [k]; k = -1", 1, 3, "rate constant is negative"),
         ("A -> B [k]; k = 1/0", 1, 13, "works out as inf"),
         ("A -> B [k]; k = nan", 1, 17, "must be a number"),
+        ("A -> B [k]; k = j; j = k", 1, 13, "in terms of itself"),
+        ("A -> B [k]; k = A", 1, 17, "write := in place of ="),
+        ("A -> B; A := 1", 1, 9, "cannot be an observable"),
+        ("A ->; x0 := A;" + "".join(f"x{i + 1}:=x{i}*x{i};" for i in range(30)), 1, 194, "100,000"),
         ("A -> B [1e999]", 1, 9, "too large"),
         ("A -> B [2 * A]", 1, 13, r"write \[rate = "),
         ("-> A [rate = t]", 1, 14, "the clock is called time"),
@@ -137,7 +142,21 @@ EXPRESSIONS = st.recursive(
     st.sampled_from(["A", "k", "time", "2", "0.1", "1e-300"]),
     lambda inner: st.builds(
         str.format,
-        st.sampled_from(["{}+{}", "{}-{}", "{}*{}", "{}/{}", "{}^{}", "-{}", "({})", "min({},{})"]),
+        st.sampled_from(
+            [
+                "{}+{}",
+                "{}-{}",
+                "{}*{}",
+                "{}/{}",
+                "{}^{}",
+                "-{}",
+                "({})",
+                "min({},{})",
+                "({}<{})",
+                "({}&&{})",
+                "{}||{}",
+            ]
+        ),
         inner,
         inner,
     ),
@@ -149,6 +168,17 @@ EXPRESSIONS = st.recursive(
 def test_printing_and_parsing_give_an_equal_model(law, value, values_first):
     parts = [f"A <=> B [rate = {law}, k]", f"Z @constant {value}; k = {value}; B = 1"]
     model = crn.parse("\n".join(parts[::-1] if values_first else parts))
+    assert_equal_models(crn.parse(str(model)), model)
+
+
+def test_observables_formulas_and_quoted_names():
+    text = """
+        "A(x)" -> B [slowed]; slowed := k / total; total := "A(x)" + 2 * B + time
+        k = 2 * half; half = 3; "A(x)" = half; spare @parameter 1
+    """
+    model = crn.parse(text)
+    assert model.species == ("A(x)", "B") and model.observables == ("total", "slowed")
+    assert_allclose(model(1.0, jnp.array([2.0, 1.0])), [-2.4, 2.4])
     assert_equal_models(crn.parse(str(model)), model)
 
 

@@ -46,9 +46,9 @@ def test_it_is_a_vector_field_for_stock_diffrax():
 
 
 @settings(max_examples=8)
-@given(st.integers(0, 10**6), st.sampled_from([3, 60]))
+@given(st.integers(0, 10**6), st.sampled_from([3, 250]))
 def test_the_field_and_its_jacobian_match_the_definition(seed, reactions):
-    """Three reactions are written out and sixty come from tables. Some species are zero."""
+    """Three reactions are written out and 250 come from tables. Some species are zero."""
     random = np.random.default_rng(seed)
     left, right = random.integers(0, 4, (2, reactions, 5)) * (
         random.random((2, reactions, 5)) < 0.5
@@ -73,19 +73,23 @@ def test_the_field_and_its_jacobian_match_the_definition(seed, reactions):
     def ours(y):
         compiled = kinetics(network)
         reduced = compiled.prolong(compiled.reduced_field(model.values, 0, y))
-        return model(0, y), reduced, jax.jacrev(lambda y: model(0, y))(y)
+        units = jnp.eye(len(compiled.subspace.independent))
+        within = compiled.prolong(compiled.jacobian(model.values, 0, y, dense=True).T)
+        jacobian = jax.jacrev(lambda y: model(0, y))(y)
+        return model(0, y), reduced, jacobian, within - jacobian @ compiled.prolong(units)
 
-    got, through_subspace, jacobian = ours(y)
+    got, through_subspace, jacobian, analytic_error = ours(y)
+    assert_allclose(analytic_error, 0, atol=1e-11)
     assert_allclose([got, through_subspace], [field(y)] * 2, atol=1e-12)
     differences = [(field(y + d) - field(y - d)) / 2e-6 for d in 1e-6 * np.eye(5)]
     assert_allclose(jacobian, np.transpose(differences), atol=1e-7)
 
 
 def test_rate_laws_among_tabled_reactions():
-    chain = [f"X{i} -> X{i + 1} [{i + 1}]" for i in range(80)]
+    chain = [f"X{i} -> X{i + 1} [{i + 1}]" for i in range(400)]
     chain[40:40] = ["X0 -> Y [rate = X3 * time]", "2 X1 -> Y [2 * k]; k = 4"]
     model = crn.parse("\n".join(chain))
-    field = jax.jit(lambda y: model(5.0, y))(jnp.full(82, 2.0))
+    field = jax.jit(lambda y: model(5.0, y))(jnp.full(402, 2.0))
     assert not kinetics(model.network).written_out
     assert_allclose(
         [model.read(name, field) for name in ("X0", "X1", "X9", "Y")], [-12, -66, -2, 42]
@@ -99,6 +103,19 @@ def test_a_hill_function_at_zero():
     assert slopes(jnp.array(0.0), 1.0) == (1, 0)
     assert_allclose(slopes(jnp.array(0.5), 2.0)[1], -0.110904, atol=1e-6)
     assert np.isfinite([slopes(jnp.array(x), 0.5) for x in (0.0, -1e-20)]).all()
+
+
+def test_the_branch_not_taken_leaves_derivatives_alone():
+    model = crn.parse("-> x [rate = if(x > 0, x * ln(x), 2 * x)]")
+    assert jax.grad(lambda y: model(0, y)[0])(jnp.zeros(1)) == 2
+
+
+def test_observables_of_a_batch_of_solutions():
+    model = crn.parse("A -> B [k]; k = 1; A = 1; late := k * time + A + B; made := 1 - A")
+    ks, ts = np.array([[1.0], [2.0]]), np.array([0.0, 0.5, 1.0])
+    solutions = jax.vmap(lambda k: crn.simulate(model.replace({"k": k[0]}), ts))(ks)
+    assert_allclose(solutions["late"], ks * ts + 1)
+    assert_allclose(solutions.to_dataframe()["made"], 1 - np.exp(-ks * ts).ravel(), rtol=1e-5)
 
 
 def test_only_rounding_is_forgiven_under_a_root():

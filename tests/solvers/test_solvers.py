@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from crnjax.solvers import Dopri5, Rodas5P, Switching
-from crnjax.solvers.linear import factor
+from crnjax.solvers import BDF, Dopri5, Rodas5P, Switching
 
 
 def field(t, y, rate):
@@ -66,13 +65,16 @@ def test_switching_returns_to_explicit_steps_when_stiffness_ends():
     assert_allclose(solutions.ys[:, 0], np.cos([1, 30]), atol=1e-5)
 
 
-@pytest.mark.parametrize("size", [1, 4, 30])
-def test_linear_solves_and_their_transposes(size):
-    random = np.random.default_rng(size)
-    matrices = random.normal(size=(3, size, size)) + size * np.eye(size)
-    matrices *= 10.0 ** random.uniform(-8, 8, size=(3, size, 1))
-    b = random.normal(size=(size, 3))
-    x, pull_back = jax.vjp(jax.jit(lambda b: factor(jnp.asarray(matrices.T))(b)), b)
-    inverses = np.linalg.inv(matrices)
-    assert_allclose(x, np.einsum("lij,jl->il", inverses, b), rtol=1e-6)
-    assert_allclose(pull_back(b)[0], np.einsum("lji,jl->il", inverses, b), rtol=1e-6)
+@pytest.mark.parametrize("backwards", [False, True])
+def test_bdf_with_the_stock_controller(backwards):
+    ts = np.linspace(0, 2, 50)[:: -1 if backwards else 1]
+
+    def error(tolerance):
+        controller = diffrax.PIDController(tolerance, tolerance)
+        solver = BDF(rtol=tolerance, atol=tolerance)
+        # Only high orders get by on so few steps.
+        got = solve(solver, ts[0], ts[-1], None, ts, stepsize_controller=controller, max_steps=300)
+        return jnp.abs(got - exact(ts)).max()
+
+    tolerances = np.array([1e-4, 1e-7, 1e-10])
+    assert np.all(jax.vmap(error)(tolerances) < 100 * tolerances)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.sparse.csgraph import connected_components
 
+from crnjax.network import Network, Reaction
 from crnjax.structure import (
     feasible_support,
     kernel_basis,
@@ -15,6 +16,7 @@ from crnjax.structure import (
     sufficient_moves,
 )
 from crnjax.structure.moves import outcome_groups, reachable
+from crnjax.structure.stoichiometry import channels, graded_coordinates, stoichiometric_subspace
 
 MATRICES = arrays(np.int64, st.tuples(st.integers(1, 3), st.just(5)), elements=st.integers(0, 3))
 
@@ -44,6 +46,23 @@ def test_the_moves_reach_and_span_the_whole_feasible_face(matrix, start):
     usable = np.vstack([moves[~moves[:, ~support].any(axis=1)], np.zeros(5)])
     dimension = support.sum() - np.linalg.matrix_rank(matrix * support)
     assert np.linalg.matrix_rank(usable) == dimension
+
+
+@given(
+    arrays(
+        np.int64, st.tuples(st.just(2), st.integers(1, 6), st.just(6)), elements=st.integers(0, 3)
+    )
+)
+def test_coordinates_of_the_stoichiometric_subspace(sides):
+    left, right = ([dict(zip("ABCDEF", row, strict=True)) for row in side] for side in sides)
+    pairs = zip(left + right, right + left, strict=True)
+    network = Network([Reaction(a, b, "k") for a, b in pairs], "ABCDEF")
+    changes, subspace = channels(network).changes.toarray(), stoichiometric_subspace(network)
+    basis, of_channels, of_species = graded_coordinates(network, subspace)
+    assert len(subspace.independent) == np.linalg.matrix_rank(changes)
+    np.testing.assert_allclose(subspace.link @ changes[subspace.independent], changes, atol=1e-10)
+    np.testing.assert_allclose((basis @ of_channels).toarray(), changes, atol=1e-10)
+    np.testing.assert_allclose(of_species @ changes, of_channels.toarray(), atol=1e-10)
 
 
 def test_groups_are_found_after_row_reduction():

@@ -1,6 +1,5 @@
-"""Array operations in the forms that XLA compiles to fast loops over the lanes."""
+"""Loops and reductions over the rows of an array, whose last axis is the lanes."""
 
-import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -34,13 +33,20 @@ def with_row(array: Array, index: Any, value: Array) -> Array:
 
 
 def sum_rows(rows: Array) -> Array:
-    """`rows.sum(0)`. A reduction over a few rows would not be vectorised along the lanes."""
-    return rows.sum(0) if len(rows) > 16 else reduce(operator.add, rows)
+    return _fold(jnp.add, jnp.sum, rows)
 
 
 def max_rows(rows: Array) -> Array:
-    """`rows.max(0)`, likewise."""
-    return rows.max(0) if len(rows) > 16 else reduce(jnp.maximum, rows)
+    return _fold(jnp.maximum, jnp.max, rows)
+
+
+def _fold(pair: Callable, whole: Callable, rows: Array) -> Array:
+    """A reduction over the rows. XLA's own would not be vectorised along the lanes."""
+    if len(rows) <= 16:
+        return reduce(pair, rows)
+    if rows[0].size < 8 or jax.default_backend() != "cpu":
+        return whole(rows, axis=0)
+    return jax.lax.fori_loop(1, len(rows), lambda i, total: pair(total, row(rows, i)), rows[0])
 
 
 def computed_once(x: Array) -> Array:

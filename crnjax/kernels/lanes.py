@@ -16,8 +16,11 @@ import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching
 from jaxtyping import Array, PyTree
+
+from .fusion import register_fused
+from .schedule import batch_last
 
 Mode = Literal["value", "forward", "reverse"]
 
@@ -186,10 +189,7 @@ def _shapes(*arrays: Any, kernel: _Kernel) -> list[ShapedArray]:
 
 def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, kernel: _Kernel):
     size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
-    arrays = [
-        x[..., None] if axis is None else jnp.moveaxis(x, axis, -1)
-        for x, axis in zip(arrays, axes, strict=True)
-    ]
+    arrays = batch_last(arrays, axes)
     lanes = next((x.shape[-2] for x in arrays if x.shape[-2] != 1), 1)
 
     def merge(x: Array) -> Array:
@@ -229,7 +229,7 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, kernel: _Kernel) -> list
     return [None] * len(primals) + list(map(gathered, gradients, tangents))
 
 
-mlir.register_lowering(_primitive, mlir.lower_fun(_run))
+register_fused(_primitive, _run)
 batching.primitive_batchers[_primitive] = _batch
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import pytest
 from numpy.testing import assert_allclose
 
-from crnjax.solvers.lanes import lanewise, map_lanes
+from crnjax.kernels.lanes import lanewise, map_lanes
 
 
 def plain(x, a):

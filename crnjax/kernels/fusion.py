@@ -1,0 +1,69 @@
+"""Compiling a function, loops and all, into one CPU kernel.
+
+XLA otherwise launches a kernel for each operation in each iteration, which costs far more than
+the arithmetic on a row of a table. It can compile a call whole if that is marked as small.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.experimental.scheduling_groups import xla_metadata_call
+from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.interpreters import mlir
+from jax.interpreters.partial_eval import dce_jaxpr
+from jaxtyping import Array
+
+_MARK = "mhlo.frontend_attributes"
+# XLA hands these to libraries or other emitters, which it cannot call from within a kernel.
+_ELSEWHERE = {
+    *"custom_call sort top_k dot dot_general ragged_dot convolution fft cholesky".split(),  # noqa: SIM905
+    *"triangular_solve reduce_window select_and_scatter rng rng_bit_generator all_reduce".split(),  # noqa: SIM905
+}
+MAX_REDUCED = 2048  # and reductions of more elements than this
+
+
+def register_fused(primitive: Primitive, function: Callable[..., Sequence[Array]]) -> None:
+    """Lower `primitive` to `function`: on a CPU as one kernel, if all that it does allows."""
+
+    def on_cpu(context: Any, *arguments: Any, **parameters: Any) -> Sequence:
+        closed = jax.make_jaxpr(lambda *x: function(*x, **parameters))(*context.avals_in)
+        # A host callback whose result is unused would still keep the program out of the cache.
+        jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
+        pruned = jaxpr_as_fun(ClosedJaxpr(jaxpr, closed.consts))
+        # JAX 0.10 aborts on a kernel that ignores an argument. The outer call uses them all.
+        results = mlir.lower_fun(_small(_small(pruned)))(context, *arguments)
+        outer, functions = results[0].owner, context.module_context.symbol_table
+        if not _fits(outer, functions, set()):
+            for call in (outer, *functions[outer.attributes["callee"].value].entry_block):
+                if _MARK in call.attributes:
+                    del call.attributes[_MARK]
+        return results
+
+    mlir.register_lowering(primitive, mlir.lower_fun(function))
+    mlir.register_lowering(primitive, on_cpu, platform="cpu")
+
+
+def _small(function: Callable) -> Callable:
+    return xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false")
+
+
+def _fits(operation: Any, functions: Any, seen: set[str]) -> bool:
+    name = operation.operation.name.partition(".")[2]
+    if name == "call":
+        callee = operation.attributes["callee"].value
+        if callee in seen:
+            return True
+        seen.add(callee)
+        return _fits(functions[callee], functions, seen)
+    if name == "reduce":
+        return math.prod(operation.operands[0].type.shape) <= MAX_REDUCED
+    if name == "scatter":  # at a single place, it becomes the update of a slice
+        return math.prod(operation.operands[1].type.shape) == 1
+    return name not in _ELSEWHERE and all(
+        _fits(inner, functions, seen)
+        for region in operation.regions
+        for block in region.blocks
+        for inner in block.operations
+    )
