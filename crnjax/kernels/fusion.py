@@ -18,10 +18,10 @@ from jaxtyping import Array
 _MARK = "mhlo.frontend_attributes"
 # XLA hands these to libraries or other emitters, which it cannot call from within a kernel.
 _ELSEWHERE = {
-    *"custom_call sort top_k dot dot_general ragged_dot convolution fft cholesky".split(),  # noqa: SIM905
+    *"custom_call sort top_k dot ragged_dot convolution fft cholesky".split(),  # noqa: SIM905
     *"triangular_solve reduce_window select_and_scatter rng rng_bit_generator all_reduce".split(),  # noqa: SIM905
 }
-MAX_REDUCED = 2048  # and reductions of more elements than this
+MAX_REDUCED = 2048  # and reductions of more numbers than this
 
 
 def register_fused(primitive: Primitive, function: Callable[..., Sequence[Array]]) -> None:
@@ -58,7 +58,13 @@ def _fits(operation: Any, functions: Any, seen: set[str]) -> bool:
         seen.add(callee)
         return _fits(functions[callee], functions, seen)
     if name == "reduce":
-        return math.prod(operation.operands[0].type.shape) <= MAX_REDUCED
+        operand, result = operation.operands[0].type, operation.results[0].type
+        size = math.prod(operand.shape)
+        trivial = size == math.prod(result.shape) or str(operand.element_type) == "i1"
+        return trivial or size <= MAX_REDUCED
+    if name == "dot_general":  # a small matrix times a vector stays inline
+        shapes = sorted((x.type.shape for x in operation.operands), key=len)
+        return len(shapes[0]) == 1 and math.prod(shapes[1]) <= 256**2
     if name == "scatter":  # at a single place, it becomes the update of a slice
         return math.prod(operation.operands[1].type.shape) == 1
     return name not in _ELSEWHERE and all(

@@ -139,7 +139,7 @@ def _cotangent(kernel: _Kernel, varied: tuple[int, ...], primals: Sequence[Array
         else:
             gradients = jax.vjp(function, *point)[1](cotangents)
         # A discarded result, such as a rejected step that overflowed, must not give 0 * inf.
-        discarded = jnp.equal(sum(_lane_sum(jnp.abs(x)) for x in cotangents), 0)
+        discarded = jnp.stack([(x == 0).all(range(x.ndim - 1)) for x in cotangents]).all(0)
         return [
             jnp.where(jnp.broadcast_to(discarded, x.shape) & ~jnp.isfinite(x), 0, x)
             for x in gradients

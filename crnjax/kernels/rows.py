@@ -10,6 +10,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
+from .fusion import MAX_REDUCED
+
 
 def loop(count: int, body: Callable[[Any, Any], Any], carry: Any) -> Any:
     """`carry = body(i, carry)` for each i below `count`.
@@ -44,7 +46,7 @@ def _fold(pair: Callable, whole: Callable, rows: Array) -> Array:
     """A reduction over the rows. XLA's own would not be vectorised along the lanes."""
     if len(rows) <= 16:
         return reduce(pair, rows)
-    if rows[0].size < 8 or jax.default_backend() != "cpu":
+    if jax.default_backend() != "cpu" or (rows[0].size < 8 and rows.size <= MAX_REDUCED):
         return whole(rows, axis=0)
     return jax.lax.fori_loop(1, len(rows), lambda i, total: pair(total, row(rows, i)), rows[0])
 

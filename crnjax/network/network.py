@@ -9,7 +9,7 @@ from functools import cached_property
 from numbers import Integral
 
 from ..errors import InputError, UnknownNameError
-from .expression import Expression, Symbol, Time, expand, names, nodes
+from .expression import Expression, Number, Operation, Symbol, Time, expand, names, nodes
 
 NAME_PATTERN = r"[^\W\d]\w*"
 # Rule-based models name a species by its structure, as in L(r!1).R(l!1,Y~P).
@@ -214,6 +214,18 @@ class Network:
             if self.species_in_rate[reaction.rate]
             for species, _ in changes
         )
+
+    @cached_property
+    def stays_positive(self) -> bool:
+        """Whether its form keeps every species from going negative, if no parameter is."""
+
+        def positive(node: Expression) -> bool:
+            if isinstance(node, Operation):
+                return node.operator in ("+", "*", "/", "^")
+            return not isinstance(node, Number) or node.value >= 0
+
+        in_laws = (node for law in self.laws.values() for node in nodes(law))
+        return all(each.mass_action for each in self.reactions) and all(map(positive, in_laws))
 
     @cached_property
     def digest(self) -> bytes:

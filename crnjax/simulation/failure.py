@@ -21,12 +21,21 @@ def poison(outputs: Tree, ok: Bool[Array, ""], inputs: PyTree) -> Tree:
     `where(ok, outputs, nan)` would quietly drop the failure from a gradient.
     """
     leaves = [x for x in jax.tree.leaves(inputs) if eqx.is_inexact_array(x)]
-    zero = sum((x - jax.lax.stop_gradient(x)).sum() for x in leaves)
+    zero = _zero_in(leaves)
 
     def spoil(x: Array) -> Array:
         return x + jnp.where(ok, 0, jnp.nan).astype(x.dtype) * jnp.asarray(zero, x.dtype)
 
     return jax.tree.map(spoil, outputs)
+
+
+@jax.custom_jvp
+def _zero_in(arrays: list[Array]) -> Array:
+    """Zero, with a derivative of 1 in every entry."""
+    return jnp.zeros((), jnp.result_type(float, *arrays))
+
+
+_zero_in.defjvp(lambda x, changes: (_zero_in(*x), sum(change.sum() for change in changes[0])))
 
 
 def raise_on_failure(result: Tree, failures: Sequence[tuple[Bool[Array, ""], str]]) -> Tree:

@@ -9,17 +9,20 @@ from .system import ReactionSystem
 State = Float[Array, " species"]
 
 
-def species_scale(system: ReactionSystem, y0: State, span: Array) -> State:
+def initial_speed(system: ReactionSystem, y0: State, span: Array) -> State:
+    """How fast each species changes in the initial state, at most."""
+    if system.autonomous:
+        return jnp.abs(system(0.0, y0, None))
+    times = span * jnp.linspace(0, 1, 12, dtype=y0.dtype) ** 1.5  # uneven, against aliasing
+    return jnp.abs(jax.vmap(lambda t: system(t, y0, None))(times)).max(0)
+
+
+def species_scale(y0: State, speed: State, span: Array) -> State:
     """A typical size for each species, which changes with the model's units.
 
     It is the initial value. A species that starts at zero may take its size from any other,
     or from an inflow, so it gets the smallest of those.
     """
-    if system.autonomous:
-        speed = jnp.abs(system(0.0, y0, None))
-    else:
-        times = span * jnp.linspace(0, 1, 12, dtype=y0.dtype) ** 1.5  # uneven, against aliasing
-        speed = jnp.abs(jax.vmap(lambda t: system(t, y0, None))(times)).max(0)
     # Decay can hold a species far below its total inflow.
     sizes = jnp.where(y0 == 0, 1e-3 * span * speed, jnp.abs(y0))
     known = (sizes > 0) & (sizes < jnp.inf)
@@ -29,8 +32,8 @@ def species_scale(system: ReactionSystem, y0: State, span: Array) -> State:
     return jnp.where(y0 == 0, jnp.where(known, jnp.minimum(sizes, common), common), sizes)
 
 
-def first_step(system: ReactionSystem, y0: State, span: Array, scale: State, rtol: Array) -> Array:
+def first_step(speed: State, span: Array, scale: State, rtol: Array) -> Array:
     """A step in which the state changes by a small part of itself."""
-    rate = jnp.abs(system(0.0, y0, None)).max() / scale.max()
+    rate = speed.max() / scale.max()
     step = 0.5 * rtol**0.2 * span / (1 + span * rate)
     return jnp.where(step > 0, step, span)

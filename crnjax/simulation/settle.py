@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float
 from ..model import Model
 from ..model.kinetics import kinetics
 from ..solvers import Rodas5P
-from .ode import ODE, integrate
+from .integrate import integrate
+from .ode import ODE
 
 State = Float[Array, " species"]
 Scalar = Float[Array, ""]

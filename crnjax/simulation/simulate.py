@@ -2,20 +2,17 @@
 
 from typing import Any
 
-import diffrax
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array
 
 from ..errors import InputError
 from ..model import Model
 from ..model.arrays import checked, is_traced, require
 from .failure import poison, raise_on_failure
-from .ode import ODE, integrate
+from .integrate import Failure, integrate
+from .ode import ODE
 from .solution import Solution
-
-RESULTS: Any = diffrax.RESULTS  # type checkers miss the members that it inherits
 
 
 def simulate(
@@ -47,10 +44,11 @@ def simulate(
         require("ts", ts, np.diff(ts, prepend=ts[0]) >= 0, "in increasing order")
         if not is_traced(t0):
             require("ts", ts, ts >= t0, f"at or after t0 = {t0:g}")
-    solution, failures = _simulate(model, t0, ts, method)
-    return (
-        raise_on_failure(solution, list(zip(failures, _CAUSES, strict=True))) if throw else solution
-    )
+    solution, failure = _simulate(model, t0, ts, method)
+    if not throw:
+        return solution
+    failure = failure if is_traced(failure) else np.asarray(failure)
+    return raise_on_failure(solution, [(failure == int(x), cause) for x, cause in _CAUSES.items()])
 
 
 def model_and_method(model: Any, method: Any) -> tuple[Model, ODE]:
@@ -69,41 +67,23 @@ def model_and_method(model: Any, method: Any) -> tuple[Model, ODE]:
 
 
 _DEFAULT_METHOD = ODE()
-_CAUSES = (
-    "the output times must be finite, in increasing order, and at or after t0",
-    "the model's parameters or initial values are NaN or infinite",
-    "the simulation failed at its start: a rate is NaN or infinite at the initial values",
-    "the simulation failed: it reached its limit on the number of steps, ODE(max_steps=...)",
-    "the simulation failed: a species fell far below the absolute tolerance, and the error "
-    "drove it negative; pass a smaller one, such as ODE(atol=1e-40)",
-    "the simulation failed: the solution blows up to infinity, or a rate is undefined "
-    "(NaN) or changes too abruptly for the tolerances, before the last output time",
-)
+_CAUSES = {
+    Failure.TIMES: "the output times must be finite, in increasing order, and at or after t0",
+    Failure.MODEL: "the model's parameters or initial values are NaN or infinite",
+    Failure.AT_START: "the simulation failed at its start: a rate is NaN or infinite at the "
+    "initial values",
+    Failure.EXHAUSTED: "the simulation failed: it reached its limit on the number of steps, "
+    "ODE(max_steps=...)",
+    Failure.NEGATIVE: "the simulation failed: a species fell far below the absolute tolerance, "
+    "and the error drove it negative; pass a smaller one, such as ODE(atol=1e-40)",
+    Failure.OTHER: "the simulation failed: the solution blows up to infinity, or a rate is "
+    "undefined (NaN) or changes too abruptly for the tolerances, before the last output time",
+}
 
 
 @eqx.filter_jit
-def _simulate(
-    model: Model, t0: Array, ts: Array, method: ODE
-) -> tuple[Solution, tuple[Bool[Array, ""], ...]]:
-    good_times = jnp.all(jnp.diff(ts, prepend=t0[None]) >= 0) & jnp.isfinite(ts[-1] - t0)
-    good_model = jnp.isfinite(model.values).all() & jnp.isfinite(model.y0).all()
-    # diffrax would raise for the whole batch over one member's times.
-    start, times = jnp.where(good_times, t0, 0), jnp.where(good_times, ts, 0)
-    run = integrate(model, start, times, method)
-
-    finished = run.result == RESULTS.successful
-    result = RESULTS.where(finished & ~jnp.isfinite(run.ys).all(), RESULTS.nonfinite, run.result)
-    result = RESULTS.where(good_times & good_model, result, RESULTS.nonfinite_input)
-    ok = result == RESULTS.successful
-    stats = {
-        "num_steps": run.accepted + run.rejected,
-        "num_accepted_steps": run.accepted,
-        "num_rejected_steps": run.rejected,
-    }
-    exhausted = result == RESULTS.max_steps_reached
-    at_start, negative = (
-        ~ok & ~exhausted & (run.accepted == 0),
-        result == RESULTS.nonlinear_divergence,
-    )
-    failures = (~good_times, ~good_model, at_start, exhausted, negative, ~ok)
-    return Solution(model, ts, poison(run.ys, ok, (model, t0, ts)), ok, result, stats), failures
+def _simulate(model: Model, t0: Array, ts: Array, method: ODE) -> tuple[Solution, Array]:
+    run = integrate(model, t0, ts, method)
+    ok = run.failure == int(Failure.NONE)
+    ys = poison(run.ys, ok, (model, t0, ts))
+    return Solution(model, ts, ys, ok, run.result, run.stats), run.failure

@@ -15,8 +15,9 @@ from ..model.kinetics import kinetics
 from ..solvers.roots import PseudoInverse, dot, implicit_shift, pseudo_inverse
 from ..structure.stoichiometry import is_consistent
 from .failure import poison, raise_on_failure
-from .ode import ODE, integrate, tolerances
-from .scale import species_scale
+from .integrate import integrate
+from .ode import ODE, tolerances
+from .scale import initial_speed, species_scale
 from .settle import Scalar, State, Verdict, settle, settling_method, time_scale
 from .simulate import model_and_method
 from .system import ReactionSystem
@@ -140,7 +141,8 @@ def _polish(model: Model, y: State, rtol: Scalar, atol: State) -> State:
 def _steady_state(model: Model, method: ODE) -> tuple[SteadyState, tuple[Bool[Array, ""], ...]]:
     fixed, fastest = jax.lax.stop_gradient((model, time_scale(model)))
     system = ReactionSystem(model.network, fixed.values, jnp.zeros_like(fastest))
-    rtol, atol = tolerances(method, species_scale(system, fixed.y0, fastest))
+    speed = initial_speed(system, fixed.y0, fastest)
+    rtol, atol = tolerances(method, species_scale(fixed.y0, speed, fastest))
     method = settling_method(method, atol, MAX_STEPS)
     settled = settle(fixed, method, lambda y, _: _judge(fixed, y, rtol, atol))
     y, ok = _polish(fixed, settled.y, rtol, atol), settled.arrived

@@ -17,7 +17,7 @@ from ..kernels.rows import computed_once, max_rows, sum_rows
 from .controller import error_for_growth
 from .linear import Factored, Factors
 from .step import Step
-from .system import AbstractSystem, PerLane, Reduced, States, without_gradient
+from .system import AbstractSystem, PerLane, Reduced, States
 
 MAX_ORDER = 5
 _ORDERS = np.arange(1, MAX_ORDER + 1)[:, None]
@@ -54,13 +54,21 @@ class Cache(NamedTuple):
     factors: Factors
 
 
-def start(system: AbstractSystem, t: PerLane, h: PerLane, y: States) -> tuple[History, Cache]:
-    """A past along the tangent, which is exact for the first step, of order 1."""
-    h = jnp.where(h == 0, 1, h)
-    change, zero = h[None] * system.reduced_field(t, y), jnp.zeros_like(h)
-    differences = jnp.stack([change, *[jnp.zeros_like(change)] * (MAX_ORDER - 1)])
-    chord = Chord(t, y, zero, jnp.zeros_like(change))
-    history = History(differences, _ORDERS.astype(h.dtype) * h[None], zero + 1, zero, zero, chord)
+def start(
+    system: AbstractSystem, t: PerLane, h: PerLane, y: States, at_once: bool
+) -> tuple[History, Cache]:
+    """A past along the tangent, which serves a first step of order 1.
+
+    Args:
+        at_once: if not, a step of another method comes first, and no past is needed.
+    """
+    h, zero = jnp.where(h == 0, 1, h), jnp.zeros_like(h)
+    differences = jnp.zeros((MAX_ORDER, system.rank(len(y)), len(h)), y.dtype)
+    chord = Chord(t, y, zero, differences[0])
+    if at_once:
+        differences = differences.at[0].set(h[None] * system.reduced_field(t, y))
+    ages = _ORDERS.astype(h.dtype) * h[None]
+    history = History(differences, ages, zero + at_once, zero, zero, chord)
     return history, jax.tree.map(jnp.zeros_like, eqx.filter_eval_shape(_factored, system, chord))
 
 
@@ -107,28 +115,34 @@ def remember(history: History, h: PerLane, change: Reduced) -> History:
 
 def choose_chord(
     system: AbstractSystem, t: PerLane, h: PerLane, y0: States, history: History
-) -> History:
+) -> Chord:
     """Move the chord to the coming step, if the old one would serve it badly.
 
     Slow convergence is not enough to tell: a matrix that is far too stiff for some component
     makes its corrections too small to be seen. So the diagonal is watched as well.
     """
-    system, t, h, y0, fixed = without_gradient((system, t, h, y0, history))
-    prediction, old = _predict(fixed, h), fixed.chord
+    return jax.lax.cond(
+        jnp.any(h != 0), lambda: _chosen_chord(system, t, h, y0, history), lambda: history.chord
+    )
+
+
+def _chosen_chord(
+    system: AbstractSystem, t: PerLane, h: PerLane, y0: States, history: History
+) -> Chord:
+    prediction, old = _predict(history, h), history.chord
     t, y, coefficient = t + h, y0 + system.prolong(prediction.change), prediction.coefficient
     diagonal = jnp.abs(system.jacobian_diagonal(t, y))
     now, then = (1 + jnp.abs(coefficient)[None] * x for x in (diagonal, old.diagonal))
     fits = max_rows(jnp.maximum(now / then, then / now)) < _DIAGONAL_DRIFT
     ratio = coefficient / old.coefficient
-    fits &= (jnp.maximum(ratio, 1 / ratio) < _COEFFICIENT_DRIFT) & (fixed.sluggish == 0)
+    fits &= (jnp.maximum(ratio, 1 / ratio) < _COEFFICIENT_DRIFT) & (history.sluggish == 0)
     # Steps mostly grow, so the matrix is made for a longer one.
     new = Chord(t, y, jnp.where(ratio > 1, 1.15, 1) * coefficient, diagonal)
-    return history._replace(chord=_where(fits | (h == 0), old, new))
+    return _where(fits | (h == 0), old, new)
 
 
 def refresh(system: AbstractSystem, chord: Chord, cache: Cache, h: PerLane) -> Cache:
     """The cache of `chord`, in every lane that takes a step."""
-    system, chord, cache = without_gradient((system, chord, cache))
     stale = (h != 0) & ((cache.t != chord.t) | (cache.coefficient != chord.coefficient))
     return jax.lax.cond(stale.any(), lambda _: _factored(system, chord), lambda old: old, cache)
 
@@ -164,33 +178,32 @@ def bdf_step(
     # Halfway between what the fast and the slow modes need, for a mismatched coefficient.
     damping = jax.lax.stop_gradient(2 / (1 + coefficient / cache.coefficient[None]))
 
-    change, y1, corrections = prediction.change, y0 + system.prolong(prediction.change), []
-    for _ in range(2):
-        residual = coefficient * (system.reduced_field(t + h, computed_once(y1)) - prediction.slope)
+    def iterate(carry: tuple[Reduced, States], _: None) -> tuple[tuple[Reduced, States], States]:
+        change, y = carry
+        residual = coefficient * (system.reduced_field(t + h, y) - prediction.slope)
         correction = damping * matrix.solve(residual + prediction.change - change)
-        corrections.append(system.prolong(correction))
-        change, y1 = change + correction, y1 + corrections[-1]
+        moved = system.prolong(correction)
+        return (change + correction, y + moved), moved
 
+    guess = prediction.change, y0 + system.prolong(prediction.change)
+    (change, y1), (first, second) = jax.lax.scan(iterate, guess, length=2)
     differences = _updated(prediction, change)
-    # A step far shorter than the last ones is safe only if the field is smooth, hence the floor.
-    error_constants = jnp.maximum(h[None] / (h[None] + history.ages), 0.1)
-    error = sum_rows(jnp.where(history.order[None] == _ORDERS, error_constants, 0))[None] * sum(
-        corrections
-    )
     after = history._replace(differences=differences[:-1], ages=prediction.ages)
 
-    def size(x: States) -> PerLane:
-        return max_rows(jnp.abs(jax.lax.stop_gradient(x)) / allowed)
+    # A step far shorter than the last ones is safe only if the field is smooth, hence the floor.
+    error_constants = jnp.maximum(h[None] / (h[None] + history.ages), 0.1)
 
-    def size_at(order: PerLane) -> PerLane:
-        weights = jnp.where(order[None] == _ORDERS, error_constants, 0)
-        return size(system.prolong(sum_rows(weights[:, None] * differences[1:])))
+    def weights(order: PerLane) -> Array:
+        return jnp.where(order[None] == _ORDERS, error_constants, 0)
 
-    sizes = size_at(history.order - 1), size(error), size_at(history.order + 1)
-    after, verdict = _adapt(after, sizes, *map(size, corrections))
+    error = sum_rows(weights(history.order))[None] * (first + second)
+    others = [sum_rows(weights(history.order + k)[:, None] * differences[1:]) for k in (-1, 1)]
+    others = jax.vmap(system.prolong)(jnp.stack(others))
+    judged = jax.lax.stop_gradient((others[0], error, others[1], first, second))
+    after, verdict = _adapt(after, *(max_rows(jnp.abs(x) / allowed) for x in judged))
     return Step(
         y1=y1,
-        error=error + corrections[1],
+        error=error + second,
         polynomial=_polynomial(system, history.order, after) if dense else None,
         stretched=(jnp.abs(h) * cache.rate)[None],
         unstretched=jnp.ones((1, len(h)), y0.dtype),
@@ -199,15 +212,14 @@ def bdf_step(
     )
 
 
-def _adapt(
-    history: History, errors: tuple[PerLane, ...], first: PerLane, second: PerLane
-) -> tuple[History, PerLane]:
+def _adapt(history: History, *sizes: PerLane) -> tuple[History, PerLane]:
     """The next order, and the error that makes a controller choose the next step size.
 
     Args:
-        errors: at the order below, the same, and the one above, as parts of the tolerance.
-        first, second: the Newton corrections, likewise.
+        sizes: as parts of the tolerance: the errors at the order below, the same and the one
+            above, and the two Newton corrections.
     """
+    *errors, first, second = sizes
     order, settled = history.order, history.steps_at_order >= history.order
     lower, same, higher = (
         (_AIM / (error + 1e-4)) ** (1 / (order + k)) for k, error in enumerate(errors)

@@ -50,7 +50,10 @@ def explicit_step(
         y = computed_once(y0 + h[None] * mean_slope)
         return system.field(t + row(_NODES.astype(t.dtype), i) * h, y)
 
-    slopes = run_stages(stage, [_WEIGHTS_WITH_MIDPOINT if dense else _WEIGHTS], y0, reverse)
+    # A step that is taken again, to go back over it, skips the stages that only judge it.
+    count = _STAGES + dense - reverse
+    slopes = run_stages(stage, [_WEIGHTS_WITH_MIDPOINT[:count, :count]], y0, reverse)
+    slopes = jnp.pad(slopes, [(0, int(reverse)), (0, 0), (0, 0)])
 
     def increment(weights: list[float]) -> States:
         return h[None] * combine(weights, slopes)

@@ -2,13 +2,14 @@
 
 import abc
 import operator
-from functools import reduce
+from functools import partial, reduce
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..kernels.lanes import map_lanes
 from ..kernels.rows import computed_once, loop, row, sum_rows
 
 # Up to this size, arithmetic across the lanes beats one LAPACK call for each lane.
@@ -82,14 +83,19 @@ class Factored(eqx.Module):
 
 
 class Dense(AbstractAlgebra):
-    """The entries are the columns: `entries[j, i]` is J[i, j]."""
+    """The entries are the columns: `entries[j, i]` is J[i, j].
 
-    def __init__(self, rank: int):
-        self.rank = rank
+    Args:
+        inverted: whether to keep the inverse of a matrix that LAPACK factors. That takes three
+            times as long, but a solve then takes a tenth, and needs no library call.
+    """
+
+    def __init__(self, rank: int, inverted: bool = False):
+        self.rank, self.inverted = rank, inverted
         self.factor_cost, self.solve_cost = rank**2 + rank**3 / 30, rank**2
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Dense) and self.rank == other.rank
+        return isinstance(other, Dense) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
         return self.rank
@@ -110,12 +116,18 @@ class Dense(AbstractAlgebra):
             return inverse, computed_once(inverse.swapaxes(0, 1))
         # Rows differ by many orders of magnitude, which would mislead the choice of pivots.
         scale = 1 / jnp.abs(columns).max(axis=0)
-        triangles, _, order = jax.lax.linalg.lu((columns * scale[None]).T)
+        matrices = (columns * scale[None]).T
+        if self.inverted:
+            return (jnp.linalg.inv(matrices).T * scale[:, None],)
+        triangles, _, order = jax.lax.linalg.lu(matrices)
         return triangles.T, order.T.astype(scale.dtype), scale
 
     def substitute(self, factors: Factors, b: Vectors, transposed: bool) -> Vectors:
         if self.rank <= MAX_INVERTED:
             return self.multiply(factors[transposed], b)
+        if self.inverted:
+            pair = (factors[0], b) if transposed else (b, factors[0])
+            return map_lanes(partial(jnp.matmul, precision="highest"), *pair)
 
         def member(triangles: Array, order: Array, scale: Array, b: Array) -> Array:
             def through(x: Array, lower: bool) -> Array:

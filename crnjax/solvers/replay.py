@@ -16,14 +16,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from ..kernels.rows import row, with_row
+from ..kernels.rows import row, sum_rows, with_row
 from .controller import StepController
 from .probe import Variables
 from .solver import AbstractLaneSolver, SolverState
 from .step import PolynomialInterpolation
 from .system import AbstractSystem
 
-RECORDED_STEPS = 2048
+RECORDED_STEPS, MAX_RECORDED_NUMBERS = 2048, 2**25
 RESULTS: Any = diffrax.RESULTS
 
 
@@ -62,7 +62,8 @@ def pull_back(
     """
     term, zero = diffrax.ODETerm(system), jnp.zeros_like(ts[-1])
     recorder = solver.with_options(records=in_times)
-    length = min(max_steps, RECORDED_STEPS)
+    recorded = len(y0) * (8 if solver.multistep else 1)
+    length = min(max_steps, RECORDED_STEPS, max(64, MAX_RECORDED_NUMBERS // recorded))
     segments = -(-max_steps // length)
     first_step, _ = controller.init(term, zero, ts[-1], y0, None, None, solver.func, None)
     state = solver.init(term, zero, first_step, y0, None)
@@ -118,7 +119,7 @@ def pull_back(
     # The outputs that are left are at the start.
     initial = jnp.where((jnp.arange(len(ts)) < adjoint.outputs_left)[:, None], cotangents, 0)
     of_ts = adjoint.ts + (initial * system(zero, y0, None)[None]).sum(1) if in_times else None
-    gradients = adjoint.system, adjoint.state.y + initial.sum(0), of_ts
+    gradients = adjoint.system, adjoint.state.y + sum_rows(initial), of_ts
     return jax.tree.map(lambda x: x * jnp.where(reached, 1, jnp.nan).astype(x.dtype), gradients)
 
 

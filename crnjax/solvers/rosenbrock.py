@@ -55,7 +55,8 @@ def rosenbrock_step(
     system: AbstractSystem, t: PerLane, h: PerLane, y0: States, dense: bool, reverse: bool
 ) -> Step:
     nodes, drift = np.array([*_NODES, 1 / 2], t.dtype), np.array([*_DRIFT, 0], y0.dtype)
-    stages = _STAGES + dense
+    # A step that is taken again, to go back over it, skips the stage that only judges it.
+    stages = _STAGES + (dense and not reverse)
     algebra, jacobian = system.algebra(*y0.shape), system.jacobian(t, y0, len(h))
     scaled_jacobian = jnp.broadcast_to(h, jacobian.shape) * jacobian
     factors = algebra.factor(jax.lax.stop_gradient(scaled_jacobian), 1 / _GAMMA)
@@ -78,7 +79,7 @@ def rosenbrock_step(
         return computed_once(system.prolong(computed_once(combine(weights, increments))))
 
     error = jnp.abs(system.prolong(increments[_STAGES - 1]))
-    if dense:
+    if stages > _STAGES:
         error = jnp.maximum(error, jnp.abs(system.prolong(increments[_STAGES])))
     trace = algebra.square_trace(jax.lax.stop_gradient(scaled_jacobian))
     return Step(

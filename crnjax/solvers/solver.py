@@ -1,6 +1,7 @@
 """The methods, and the switch between them, as diffrax solvers."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import diffrax
@@ -90,7 +91,9 @@ class AbstractLaneSolver(diffrax.AbstractAdaptiveSolver):
             one_lane = jax.tree.map(
                 lambda x: jnp.asarray(x)[..., None] if eqx.is_array(x) else x, arguments
             )
-            history, cache = jax.tree.map(lambda x: x[..., 0], bdf.start(*one_lane))
+            history, cache = jax.tree.map(
+                lambda x: x[..., 0], bdf.start(*one_lane, not self.explicit)
+            )
         if self.probe is not None:
             differences = None if history is None else jnp.zeros_like(history.differences)
             perturbation = Variables(self.probe.start(), differences)
@@ -109,22 +112,41 @@ class AbstractLaneSolver(diffrax.AbstractAdaptiveSolver):
         y = flatten(y0)
         polynomial = jax.ShapeDtypeStruct((self.degree, len(y)), y.dtype) if self.dense else None
         solver = self.with_options(rtol=jnp.asarray(self.rtol), atol=jnp.reshape(self.atol, -1))
+        system, t, h = _system_and_step(terms, t0, t1, y0, args)
+        start = _steering(solver_state)
+        if start.history is not None:
+            # Factoring may call LAPACK, which would keep the rest from being one kernel.
+            inputs = without_gradient((system, t, _implicit_part(start.tally, h), y, start.history))
+            chord = lanewise(_in_all_lanes, bdf.choose_chord, *inputs, like=start.history.chord)
+            cache = lanewise(
+                _in_all_lanes,
+                bdf.refresh,
+                inputs[0],
+                chord,
+                start.cache,
+                inputs[2],
+                like=start.cache,
+            )
+            start = start._replace(history=start.history._replace(chord=chord), cache=cache)
         y1, error, polynomial, state = lanewise(
-            _step, solver, *_system_and_step(terms, t0, t1, y0, args), y0, _steering(solver_state),
-            like=(y0, y0, polynomial, solver_state),
+            _step, solver, system, t, h, y0, start,
+            like=(y0, y0, polynomial, start._replace(cache=None)),
         )  # fmt: skip
         dense = {
             "y0": y0,
             "polynomial": (flatten(y1) - y)[None] if polynomial is None else polynomial,
         }
         if self.records is not None:
-            history = solver_state.history and solver_state.history._replace(
-                chord=state.history.chord
-            )
-            record = Record(y, solver_state.tally, history, polynomial if self.records else None)
+            record = Record(y, start.tally, start.history, polynomial if self.records else None)
             dense = {"y0": None, "polynomial": None, "record": record}
         error = jax.lax.stop_gradient(error)
-        return y1, error, dense, _steering(state), diffrax.RESULTS.successful
+        return (
+            y1,
+            error,
+            dense,
+            _steering(state._replace(cache=start.cache)),
+            diffrax.RESULTS.successful,
+        )
 
     def pull_back(
         self,
@@ -137,10 +159,13 @@ class AbstractLaneSolver(diffrax.AbstractAdaptiveSolver):
     ) -> tuple[Variables, AbstractSystem, bdf.Cache | None]:
         """From the cotangents of a step's end and polynomial: those of its start and `system`."""
         solver = self.with_options(rtol=jnp.asarray(self.rtol), atol=jnp.reshape(self.atol, -1))
-        return lanewise(
+        if record.history is not None:
+            inputs = system, record.history.chord, cache, _implicit_part(record.tally, t1 - t0)
+            cache = lanewise(_in_all_lanes, bdf.refresh, *without_gradient(inputs), like=cache)
+        return *lanewise(
             _pull_back, solver, system, t0, t1 - t0, record, cache, cotangents,
-            like=(cotangents[0], system, cache),
-        )  # fmt: skip
+            like=(cotangents[0], system),
+        ), cache  # fmt: skip
 
 
 class Dopri5(AbstractLaneSolver):
@@ -241,6 +266,11 @@ def _implicit_part(tally: Array | None, h: PerLane) -> PerLane:
     return h if tally is None else jnp.where(tally < 0, h, 0)
 
 
+def _in_all_lanes(mode: Mode, function: Callable, system: AbstractSystem, *args: Any) -> Any:
+    lanes = count_lanes((system, args))
+    return function(system, *jax.tree.map(lambda x: widen(x, lanes), args))
+
+
 def _step(
     mode: Mode,
     solver: AbstractLaneSolver,
@@ -253,9 +283,6 @@ def _step(
     lanes = count_lanes((solver, system, t, h, y0, state))
     t, h, y0, state = jax.tree.map(lambda x: widen(x, lanes), (t, h, y0, state))
     y, (tally, perturbation, history, cache) = flatten(y0, (lanes,)), state
-    if history is not None and cache is not None:
-        history = bdf.choose_chord(system, t, _implicit_part(tally, h), y, history)
-        cache = bdf.refresh(system, history.chord, cache, _implicit_part(tally, h))
 
     # The probe only steers the step size, so it has no part in the step's own derivative.
     probe = solver.probe if mode == "value" else None
@@ -298,7 +325,7 @@ def _step(
     if (overshoot := system.overshoot(*jax.lax.stop_gradient((t + h, y, y1)))) is not None:
         error = jnp.maximum(error, overshoot)
     y1, error = (unflatten(computed_once(x), y0, (lanes,)) for x in (y1, error))
-    state = _steering(SolverState(tally, perturbation, history, cache))
+    state = _steering(SolverState(tally, perturbation, history, None))
     return y1, jax.lax.stop_gradient(error), polynomial, state
 
 
@@ -311,12 +338,10 @@ def _pull_back(
     record: Record,
     cache: bdf.Cache | None,
     cotangents: tuple[Variables, Array | None],
-) -> tuple[Variables, AbstractSystem, bdf.Cache | None]:
+) -> tuple[Variables, AbstractSystem]:
     arguments = system, t, h, record, cache, cotangents
     lanes = count_lanes(arguments)
     system, t, h, record, cache, cotangents = jax.tree.map(lambda x: widen(x, lanes), arguments)
-    if record.history is not None and cache is not None:
-        cache = bdf.refresh(system, record.history.chord, cache, _implicit_part(record.tally, h))
 
     def attempt(implicit: bool, h: PerLane) -> tuple[AbstractSystem, Variables]:
         def outputs(system: AbstractSystem, start: Variables) -> tuple[Variables, Array | None]:
@@ -326,4 +351,4 @@ def _pull_back(
         return jax.vjp(outputs, system, _variables(record.y0, record.history))[1](cotangents)
 
     of_system, of_start = _by_method(solver, record.tally, attempt, h)
-    return of_start, of_system, cache
+    return of_start, of_system

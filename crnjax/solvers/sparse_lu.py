@@ -10,10 +10,11 @@ from jaxtyping import Array, Float
 from ..kernels.schedule import TERM_COST, Indices, Schedule, schedule
 from ..kernels.sparse import SparseTensor, take
 from .elimination import eliminate
-from .linear import MAX_INVERTED, AbstractAlgebra, Dense, Entries, Factors, Vectors
+from .linear import AbstractAlgebra, Dense, Entries, Factors, Vectors
 
 # A product in LAPACK costs this much less than one from a table.
 _LAPACK_GAIN = 14
+_MAX_INVERTED_BLOCK = 256
 
 
 class Sparse(AbstractAlgebra):
@@ -32,7 +33,7 @@ class Sparse(AbstractAlgebra):
         first = np.array([pivot.place for pivot in pivots], int)
         self._order = np.concatenate([first, np.setdiff1d(np.arange(rank), first)])
         self._place = np.argsort(self._order)
-        self._block = Dense(rank - len(pivots))
+        self._block = Dense(rank - len(pivots), rank - len(pivots) <= _MAX_INVERTED_BLOCK)
 
         # From here on, rows and columns are numbered in the order of elimination.
         def edges(lines: list[list[int]]) -> tuple[Indices, Indices]:

@@ -77,4 +77,4 @@ def test_bdf_with_the_stock_controller(backwards):
         return jnp.abs(got - exact(ts)).max()
 
     tolerances = np.array([1e-4, 1e-7, 1e-10])
-    assert np.all(jax.vmap(error)(tolerances) < 100 * tolerances)
+    assert np.all(jax.vmap(error)(tolerances) < 20 * tolerances ** (5 / 6))  # as order 5 gives

@@ -1,0 +1,201 @@
+"""One ODE solve: the choice of solver, tolerances and adjoint, and the call to diffrax."""
+
+import enum
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from ..errors import InputError
+from ..kernels.lanes import Mode, lanewise, map_lanes
+from ..model import Model
+from ..model.kinetics import kinetics
+from ..solvers import Dopri5, Probe, StepController, Switching
+from ..solvers.adjoints import PlainLoop
+from ..solvers.replay import RECORDED_STEPS, pull_back
+from ..solvers.solver import AbstractLaneSolver
+from ..solvers.switching import prefers_bdf
+from .ode import ODE, tolerances
+from .scale import first_step, initial_speed, species_scale
+from .system import ReactionSystem
+
+MAX_STEPS = 10**8
+RESULTS: Any = diffrax.RESULTS  # type checkers miss the members that it inherits
+
+
+class Failure(enum.IntEnum):
+    NONE, TIMES, MODEL, AT_START, EXHAUSTED, NEGATIVE, OTHER = range(7)
+
+
+class Run(NamedTuple):
+    """What a solve gives, before failures are dealt with."""
+
+    ys: Float[Array, "times species"]
+    result: diffrax.RESULTS
+    failure: Int[Array, ""]
+    stats: dict[str, Int[Array, ""]]
+
+
+_STATS = ("num_steps", "num_accepted_steps", "num_rejected_steps")
+
+
+def integrate(model: Model, t0: Array, ts: Array, method: ODE, dt0: Array | None = None) -> Run:
+    """Solve from `model.y0` at `t0` to the times `ts`.
+
+    Under `vmap` the batch is solved in chunks that fit the processor's cache, and a slow
+    member holds up only its own chunk.
+    """
+    size, dtype = len(model.species), model.y0.dtype
+    tolerances(method, model.y0)  # refuses a wrong shape now, and not while compiling
+    implicit = isinstance(method.adjoint, diffrax.ImplicitAdjoint)
+    if implicit and len(kinetics(model.network).subspace.independent) < size:
+        raise InputError(
+            "ImplicitAdjoint gives wrong derivatives for a model with conserved totals; "
+            "crnjax.steady_state gives the right ones"
+        )
+    count: Any = jax.ShapeDtypeStruct((), jnp.int32)
+    ys: Any = jax.ShapeDtypeStruct((len(ts), size), dtype)
+    result = jax.tree.map(lambda _: count, RESULTS.successful)
+    like = Run(ys, result, count, dict.fromkeys(_STATS, count))
+    return lanewise(_solve_lanes, model, t0, ts, method, dt0, like=like)
+
+
+def _solve_lanes(mode: Mode, model: Model, *args: Any) -> Run:
+    return map_lanes(_solve_checked, mode, model, *args, width=_chunk_width(mode, model))
+
+
+def _chunk_width(mode: Mode, model: Model) -> int:
+    species, on_cpu = len(model.species), jax.default_backend() == "cpu"
+    multistep = prefers_bdf(ReactionSystem(model.network, model.values, model.values), species)
+    if not on_cpu:
+        width = 2**25 // (species**2 + 32 * species)
+    else:
+        width = 1 if multistep else min(136, max(32, 8 * (256 // species)))
+    if mode == "reverse":
+        recorded = RECORDED_STEPS * (species + 2) * (8 if multistep else 1)
+        width = min(width, (2**25 if on_cpu else 2**29) // recorded)
+    return max(1, width)
+
+
+def _solve_checked(mode: Mode, model: Model, t0: Array, ts: Array, *args: Any) -> Run:
+    good_times = jnp.all(jnp.diff(ts, prepend=t0[None]) >= 0) & jnp.isfinite(ts[-1] - t0)
+    good_model = jnp.isfinite(model.values).all() & jnp.isfinite(model.y0).all()
+    # diffrax would raise for the whole batch over one member's times.
+    t0, ts = jnp.where(good_times, t0, 0), jnp.where(good_times, ts - t0, 0)
+    ys, result, stats = _solve(mode, model, t0, ts, *args)
+
+    finished = result == RESULTS.successful
+    result = RESULTS.where(finished & ~jnp.isfinite(ys).all(), RESULTS.nonfinite, result)
+    result = RESULTS.where(good_times & good_model, result, RESULTS.nonfinite_input)
+    failure = Failure.OTHER
+    for kind, holds in reversed((
+        (Failure.NONE, result == RESULTS.successful),
+        (Failure.TIMES, ~good_times),
+        (Failure.MODEL, ~good_model),
+        (Failure.EXHAUSTED, result == RESULTS.max_steps_reached),
+        (Failure.AT_START, stats["num_accepted_steps"] == 0),
+        (Failure.NEGATIVE, result == RESULTS.nonlinear_divergence),
+    )):  # fmt: skip
+        failure = jnp.where(holds, int(kind), failure)
+    return Run(ys, *jax.tree.map(lambda x: jnp.asarray(x, jnp.int32), (result, failure, stats)))
+
+
+def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Array | None) -> tuple:
+    """`ts` count from `t0`."""
+    y0, dtype = model.y0, model.y0.dtype
+    system = ReactionSystem(model.network, model.values, t0)
+    fixed, start, span = jax.lax.stop_gradient((system, y0, ts[-1]))
+    speed = initial_speed(fixed, start, span)
+    scale = species_scale(start, speed, span)
+    rtol, atol = tolerances(method, scale)
+    system = ReactionSystem(model.network, model.values, t0, atol)
+
+    solver = _solver(method, system, len(y0))
+    ours = isinstance(solver, AbstractLaneSolver)
+    if not ours or method.adjoint_solves:
+        atol = atol.min()  # these use it for states of other shapes too
+    if ours:
+        unprobed = mode == "value" or method.adjoint_solves or method.dt is not None
+        probe = None if unprobed else Probe(scale, atol / rtol)
+        solver = solver.with_options(dense=len(ts) > 1, probe=probe, end=span, rtol=rtol, atol=atol)
+
+    longest = jnp.inf if system.autonomous else span / 100
+    controller: Any = StepController(
+        rtol,
+        atol,
+        max_step=longest if method.max_step is None else method.max_step.astype(dtype),
+        first_step=first_step(speed, span, scale, rtol) if dt0 is None else dt0,
+        floor=None if method.adjoint_solves else _floor(model, (atol + rtol * scale).max()),
+    )
+    if method.dt is not None:
+        controller = diffrax.ConstantStepSize()
+    elif not ours and len(ts) > 1:
+        # Many solvers interpolate far less accurately than they step.
+        controller = diffrax.ClipStepSizeController(controller, step_ts=jax.lax.stop_gradient(ts))
+
+    if mode == "reverse" and ours and method.adjoint is None and method.dt is None:
+        return _replayed((system, y0, ts), solver, controller, method)
+    return _by_diffrax((system, y0, ts), solver, controller, method, mode)
+
+
+def _solver(method: ODE, system: ReactionSystem, size: int) -> diffrax.AbstractSolver:
+    if system.rank(size) == 0:
+        return Dopri5()  # nothing moves, and there is no matrix to factor
+    # A multistep method must choose its own steps, and its past cannot be solved backwards.
+    free = method.dt is None and not method.adjoint_solves
+    return method.solver or Switching(multistep=free and prefers_bdf(system, size))
+
+
+def _floor(model: Model, tolerance: Array) -> Array | None:
+    """How low a species can honestly go, if mass action keeps them all non-negative.
+
+    Once a species is smaller than `atol`, an error can make it negative. A reaction such as
+    `2A -> B` then drives it further down, to values that are finite but wrong.
+    """
+    if not model.network.stays_positive:
+        return None
+    physical = jnp.all(model.y0 >= 0) & jnp.all(model.values >= 0)
+    return jnp.where(physical, -100 * tolerance, -jnp.inf)
+
+
+def _by_diffrax(problem: tuple, solver: Any, controller: Any, method: ODE, mode: Mode) -> tuple:
+    """The states, the result and the statistics of the problem (system, y0, ts)."""
+    (system, y0, ts), adjoint = problem, method.adjoint
+    saveat = diffrax.SaveAt(ts=ts) if len(ts) > 1 else diffrax.SaveAt(t1=True)
+    if mode == "value" or (mode == "forward" and adjoint is None):
+        adjoint = PlainLoop(saveat)
+    elif adjoint is None or adjoint == diffrax.RecursiveCheckpointAdjoint():
+        adjoint = diffrax.RecursiveCheckpointAdjoint(checkpoints=256)
+    # DirectAdjoint compiles one nested loop for each factor of 16 in the limit.
+    limit = 16**4 if isinstance(adjoint, diffrax.DirectAdjoint) else MAX_STEPS
+    dt0 = None if method.dt is None else method.dt.astype(y0.dtype)
+    solution = diffrax.diffeqsolve(
+        diffrax.ODETerm(system), solver, jnp.zeros_like(ts[0]), ts[-1], dt0, y0,
+        saveat=saveat, stepsize_controller=controller, adjoint=adjoint,
+        max_steps=method.max_steps or limit, throw=False,
+    )  # fmt: skip
+    return solution.ys, solution.result, {name: solution.stats[name] for name in _STATS}
+
+
+@eqx.filter_custom_vjp
+def _replayed(problem: tuple, solver: Any, controller: StepController, method: ODE) -> tuple:
+    """A solve whose reverse derivatives come from its recorded steps."""
+    return _by_diffrax(problem, solver, controller, method, "value")
+
+
+@_replayed.def_fwd
+def _replayed_forward(perturbed: tuple, problem: tuple, *options: Any) -> tuple[tuple, None]:
+    return _replayed.fn(problem, *options), None
+
+
+@_replayed.def_bwd
+def _replayed_backward(
+    _: None, cotangents: tuple, perturbed: tuple, problem: tuple, *options: Any
+) -> tuple:
+    (solver, controller, method), in_times = options, perturbed[2]
+    solver = solver.with_options(dense=solver.dense or in_times)
+    limit = method.max_steps or MAX_STEPS
+    return pull_back(solver, controller, *problem, cotangents[0], limit, in_times)
