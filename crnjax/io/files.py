@@ -13,8 +13,8 @@ from ..errors import InputError, ParseError
 from ..model import Model
 from ..model.arrays import is_traced
 from .bionetgen import read_net
-from .text import MAX_CHARACTERS, parse, read_model
 from .syntax import read_statements
+from .text import MAX_CHARACTERS, parse, read_model
 
 PathLike = str | os.PathLike[str]
 

@@ -204,7 +204,7 @@ class _Reader:
         return value
 
 
-def _in_order(formulas: Mapping[Token, Expression]) -> list[Token]:
+def _in_order(formulas: Mapping[Any, Expression]) -> list[Token]:
     """The names, each after those that its formula uses, and otherwise as they came."""
     tokens, uses = {name: name for name in formulas}, {}
     for name, formula in formulas.items():

@@ -63,7 +63,7 @@ class SparseMatrix:
     def __init__(self, matrix: Any):
         self.matrix = sparse.csr_array(matrix, dtype=float)
         entries = self.matrix.tocoo()
-        self._tensor = SparseTensor(entries.coords, entries.data, entries.shape)
+        self._tensor = SparseTensor(entries.coords, entries.data, np.shape(entries))
 
     def rows(self, x: Sequence[Array] | Array, zero: Array) -> list[Array]:
         """The rows of the product, written out."""

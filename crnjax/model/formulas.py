@@ -173,5 +173,5 @@ def _slot(expression: Expression, network: Network) -> _Slot | None:
                     return None
                 total.update(slot.content)
                 kinds.add(slot.kind)
-            return _Slot(kinds.pop(), total) if len(kinds) == 1 else None
+            return _Slot(kinds.pop(), dict(total)) if len(kinds) == 1 else None
     return None

@@ -11,8 +11,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, PyTree
 
 from ..errors import InputError, UnknownNameError
-from ..model.arrays import Sign, checked, is_traced, require, resolve_dtype
 from ..kernels.lanes import map_chunks
+from ..model.arrays import Sign, checked, is_traced, require, resolve_dtype
 
 MAX_INPUTS = 200
 

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from ..errors import InputError
-from ..model.arrays import checked_count, checked_key, is_traced
 from ..kernels.lanes import map_chunks
+from ..model.arrays import checked_count, checked_key, is_traced
 
 
 def ensemble(

@@ -35,7 +35,10 @@ def _zero_in(arrays: list[Array]) -> Array:
     return jnp.zeros((), jnp.result_type(float, *arrays))
 
 
-_zero_in.defjvp(lambda x, changes: (_zero_in(*x), sum(change.sum() for change in changes[0])))
+@_zero_in.defjvp
+def _zero_in_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    zero = _zero_in(*primals)
+    return zero, sum((change.sum() for change in tangents[0]), zero)
 
 
 def raise_on_failure(result: Tree, failures: Sequence[tuple[Bool[Array, ""], str]]) -> Tree:

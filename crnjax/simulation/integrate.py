@@ -198,4 +198,5 @@ def _replayed_backward(
     (solver, controller, method), in_times = options, perturbed[2]
     solver = solver.with_options(dense=solver.dense or in_times)
     limit = method.max_steps or MAX_STEPS
-    return pull_back(solver, controller, *problem, cotangents[0], limit, in_times)
+    system, y0, ts = problem
+    return pull_back(solver, controller, system, y0, ts, cotangents[0], limit, in_times)

@@ -17,8 +17,9 @@ from ..model.arrays import checked, checked_count
 class ODE(eqx.Module):
     """Deterministic kinetics, solved by diffrax.
 
-    The default takes explicit steps, and switches to an implicit method while the model is
-    stiff: a Rosenbrock method, or BDF for a large network. It supports forward and reverse derivatives, and controls their error too.
+    The default takes explicit steps, and implicit ones while the model is stiff: by a
+    Rosenbrock method, or by BDF for a large network. It supports forward and reverse
+    derivatives, and controls their error too.
 
     Args:
         rtol: the relative error allowed in one step, for each species.

@@ -5,6 +5,7 @@ step makes two Newton iterations with a factorisation that many steps share. As 
 fixed, a step is a plain function, whose derivatives converge as its value does.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -67,7 +68,7 @@ def start(
     chord = Chord(t, y, zero, differences[0])
     if at_once:
         differences = differences.at[0].set(h[None] * system.reduced_field(t, y))
-    ages = _ORDERS.astype(h.dtype) * h[None]
+    ages = h[None] * _ORDERS.astype(h.dtype)
     history = History(differences, ages, zero + at_once, zero, zero, chord)
     return history, jax.tree.map(jnp.zeros_like, eqx.filter_eval_shape(_factored, system, chord))
 
@@ -91,7 +92,7 @@ def _predict(history: History, h: PerLane) -> _Prediction:
     return _Prediction(ages, differences, change, slope, 1 / sum_rows(used / ages))
 
 
-def _running(rows: Array, combine: jnp.ufunc) -> Array:
+def _running(rows: Array, combine: Callable) -> Array:
     totals = [rows[0]]
     for each in rows[1:]:
         totals.append(combine(totals[-1], each))
@@ -264,4 +265,4 @@ def _polynomial(system: AbstractSystem, order: PerLane, history: History) -> Arr
                 else raised + weights * (ages[j] - ages[0])[None]
             )
             weights = computed_once(weights / ages[j + 1][None])
-    return jax.vmap(system.prolong)(sum(terms))
+    return jax.vmap(system.prolong)(sum(terms[1:], terms[0]))

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optimistix
 from jaxtyping import Array, PyTree
 
-from ..kernels.rows import computed_once, max_rows
 from ..kernels.lanes import Mode, lanewise, widen
+from ..kernels.rows import computed_once, max_rows
 from .system import PerLane, States, flatten
 
 _SAFETY, _LEAST_FACTOR, _GREATEST_FACTOR = 0.9, 0.1, 10.0

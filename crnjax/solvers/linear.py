@@ -141,7 +141,7 @@ class Dense(AbstractAlgebra):
                 return scale * b.at[order].set(through(through(b, False), True))
             return through(through((scale * b)[order], True), False)
 
-        return jax.vmap(member, -1, -1)(*factors, b)
+        return map_lanes(member, *factors, b)
 
 
 def _inverse(columns: Entries) -> Entries:

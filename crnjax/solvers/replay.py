@@ -69,7 +69,7 @@ def pull_back(
     state = solver.init(term, zero, first_step, y0, None)
     start = _Checkpoint(zero, y0, first_step, state._replace(cache=None), jnp.asarray(True))
 
-    def run_segment(start: _Checkpoint, cache: PyTree) -> tuple[_Checkpoint, diffrax.Solution]:
+    def run_segment(start: _Checkpoint, cache: PyTree) -> tuple[_Checkpoint, Any]:
         solution: Any = diffrax.diffeqsolve(
             term, recorder, start.t, jnp.where(start.running, ts[-1], start.t), None, start.y,
             saveat=diffrax.SaveAt(t1=True, dense=True, solver_state=True, controller_state=True),

@@ -50,10 +50,11 @@ class AbstractLaneSolver(diffrax.AbstractAdaptiveSolver):
 
     term_structure: ClassVar = diffrax.AbstractTerm
     interpolation_cls: ClassVar = PolynomialInterpolation
-    explicit: eqx.AbstractClassVar[bool]
-    implicit: eqx.AbstractClassVar[bool]
-    multistep: eqx.AbstractVar[bool]
+    explicit: ClassVar[bool]
+    implicit: ClassVar[bool]
 
+    # Whether implicit steps are by BDF, and not by Rodas5P.
+    multistep: bool = eqx.field(default=False, static=True, kw_only=True)
     # Whether the solution is wanted between steps. If not, it is interpolated linearly.
     dense: bool = eqx.field(default=True, static=True, kw_only=True)
     probe: Probe | None = eqx.field(default=None, kw_only=True)
@@ -92,7 +93,7 @@ class AbstractLaneSolver(diffrax.AbstractAdaptiveSolver):
                 lambda x: jnp.asarray(x)[..., None] if eqx.is_array(x) else x, arguments
             )
             history, cache = jax.tree.map(
-                lambda x: x[..., 0], bdf.start(*one_lane, not self.explicit)
+                lambda x: x[..., 0], bdf.start(*one_lane, at_once=not self.explicit)
             )
         if self.probe is not None:
             differences = None if history is None else jnp.zeros_like(history.differences)
@@ -173,7 +174,6 @@ class Dopri5(AbstractLaneSolver):
 
     explicit: ClassVar = True
     implicit: ClassVar = False
-    multistep: ClassVar = False
 
 
 class Rodas5P(AbstractLaneSolver):
@@ -181,7 +181,6 @@ class Rodas5P(AbstractLaneSolver):
 
     explicit: ClassVar = False
     implicit: ClassVar = True
-    multistep: ClassVar = False
 
 
 class BDF(AbstractLaneSolver):
@@ -192,7 +191,7 @@ class BDF(AbstractLaneSolver):
 
     explicit: ClassVar = False
     implicit: ClassVar = True
-    multistep: ClassVar = True
+    multistep: bool = eqx.field(default=True, static=True, kw_only=True)
 
 
 class Switching(AbstractLaneSolver):
@@ -203,7 +202,6 @@ class Switching(AbstractLaneSolver):
 
     explicit: ClassVar = True
     implicit: ClassVar = True
-    multistep: bool = eqx.field(default=False, static=True, kw_only=True)
 
 
 def _system_and_step(

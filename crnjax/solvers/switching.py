@@ -13,8 +13,9 @@ Tree = TypeVar("Tree")
 
 # Roughly: the steps of BDF in the time of one by Rodas5P, and those that share a factorisation.
 _BDF_STEPS, _SHARED = 2.2, 12
-# Up to this size Rodas5P gains more from running in lanes, which BDF cannot do well.
-_LANES_RANK = 100
+# Rodas5P gains several times from running in lanes, which BDF cannot. It is kept up to this
+# size, unless one of its steps costs more than this many explicit ones.
+_LANES_RANK, _LANES_COST = 70, 15
 
 
 def either(
@@ -51,7 +52,8 @@ def implicit_costs(system: AbstractSystem, size: int) -> tuple[float, float]:
 
 def prefers_bdf(system: AbstractSystem, size: int) -> bool:
     rosenbrock, bdf = implicit_costs(system, size)
-    return system.rank(size) > _LANES_RANK and _BDF_STEPS * bdf < rosenbrock
+    large = system.rank(size) > _LANES_RANK or rosenbrock > _LANES_COST
+    return large and _BDF_STEPS * bdf < rosenbrock
 
 
 def count(tally: PerLane, stiffness: PerLane, cost: float, steps_left: Any) -> PerLane:

@@ -1,5 +1,6 @@
 """Exact elimination on sparse rows, for networks too large for dense matrices."""
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ Row = dict[int, Any]  # column: integer or rational
 def rows_of(matrix: Any) -> list[Row]:
     matrix = sparse.csr_array(matrix)
     columns, values, starts = (x.tolist() for x in (matrix.indices, matrix.data, matrix.indptr))
-    spans = zip(starts, starts[1:], strict=False)
+    spans = itertools.pairwise(starts)
     return [dict(zip(columns[a:b], values[a:b], strict=True)) for a, b in spans]
 
 

@@ -89,9 +89,7 @@ def graded_coordinates(network: Network, subspace: StoichiometricSubspace) -> Co
     reversible = net.minimum(0).sum(axis=1) < 0
     high_order = (abs(net) @ (orders >= 3)) > 0
     fast = np.flatnonzero(reversible & high_order & (gained * lost >= 2))
-    selection = sparse.eye_array(len(network.species), dtype=int, format="csr")[
-        subspace.independent
-    ]
+    selection = sparse.csr_array(sparse.eye_array(len(network.species)))[subspace.independent]
     in_species = changes[subspace.independent]
     if len(fast) == 0:
         return Coordinates(subspace.link, in_species, selection)
@@ -101,7 +99,7 @@ def graded_coordinates(network: Network, subspace: StoichiometricSubspace) -> Co
     reduced = echelon(rows_of(candidates), lambda column: column)
     pivots = sorted(reduced)
     basis = sparse.csr_array(sparse.hstack([changes[:, fast], subspace.link]))[:, pivots]
-    coordinates = matrix_of([reduced[pivot] | {pivot: 1} for pivot in pivots], candidates.shape[1])
+    coordinates = matrix_of([reduced[pivot] | {pivot: 1} for pivot in pivots], np.shape(candidates)[1])
     stop = len(fast) + len(pivots)
     return Coordinates(basis, coordinates[:, stop:], coordinates[:, len(fast) : stop] @ selection)
 

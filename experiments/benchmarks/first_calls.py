@@ -42,9 +42,8 @@ def ours(case: Case) -> list[str]:
     ]
     if case.name == "fceri_gamma2":  # too large for RoadRunner, which checks the others
         field = jax.jit(model)
-        reference = solve_ivp(
-            field, (0, case.end), model.y0, "DOP853", [case.end], rtol=1e-10, atol=1e-12
-        )
+        options = {"method": "DOP853", "t_eval": [case.end], "rtol": 1e-10, "atol": 1e-12}
+        reference = solve_ivp(field, (0, case.end), model.y0, **options)
         row[0] += f" (error {error(ys[None], reference.y.T[None]):.0e})"
     return row
 

@@ -33,7 +33,7 @@ PLOTTED = ("Robertson", "toy-jim", "multisite2", "egfr_net", "BCR", "Brusselator
 PEER_TOLERANCES = 10.0 ** -np.arange(3, 11)
 # Below this the reference itself is in doubt, so a peer need be no better.
 ERROR_FLOOR = 1e-8
-CHECKED_MEMBERS = 8
+CHECKED_MEMBERS = 4
 
 
 class Point(NamedTuple):
@@ -86,7 +86,7 @@ class Job:
             timing = measure(lambda: crn.ensemble(self._run, starts, args=(method,)))
         else:
             start, method = jnp.asarray(self.starts[0]), jax.device_put(method)
-            timing = measure(lambda: self._one(start, method), at_least=0.3)
+            timing = measure(lambda: self._one(start, method), 1, at_least=0.3)
         ys = np.reshape(timing.result, (-1, *self.reference.shape[1:]))
         return Point(rtol or 1e-6, timing.warm / len(self.starts), error(ys, self.reference))
 
@@ -94,22 +94,21 @@ class Job:
         for rtol in PEER_TOLERANCES:
             for atol in (1e-3 * rtol * self.least, 1e-6 * rtol * self.least):
                 run = lambda r=rtol, a=atol: self.peer.run(self.checked, self.ts, r, a)  # noqa: E731
-                timing = measure(run, int(len(self.model.species) < 1000), at_least=0.05)
+                timing = measure(run, int(len(self.model.species) < 100), at_least=0.05)
                 seconds = timing.warm / len(self.checked)
                 yield Point(rtol, seconds, error(timing.result, self.reference))
 
 
 def compare(ours: Point, theirs: list[Point]) -> list[str]:
     """Our time and error; the peer's at the same rtol; and the speed-up at equal error."""
-    same = min(
-        (x for x in theirs if np.isclose(x.rtol, ours.rtol, atol=0)), key=lambda x: x.seconds
-    )
+    same = [x for x in theirs if np.isclose(x.rtol, ours.rtol, atol=0) and x.error < np.inf]
+    same = min(same, key=lambda x: x.seconds, default=Point(ours.rtol, np.nan, np.nan))
     equal = [x.seconds for x in theirs if x.error <= max(ours.error, ERROR_FLOOR)]
     best = min(equal) if equal else max(x.seconds for x in theirs)
-    return [
-        duration(ours.seconds), f"{ours.error:.0e}", duration(same.seconds), f"{same.error:.0e}",
-        f"{same.seconds / ours.seconds:.2g}", f"{'> ' * (not equal)}{best / ours.seconds:.2g}",
-    ]  # fmt: skip
+    at_same = [duration(same.seconds), f"{same.error:.0e}", f"{same.seconds / ours.seconds:.2g}"]
+    at_same = at_same if same.error < np.inf else ["fails", "", ""]
+    at_equal = f"{'> ' * (not equal)}{best / ours.seconds:.2g}"
+    return [duration(ours.seconds), f"{ours.error:.0e}", *at_same, at_equal]
 
 
 def run_rows(case: Case, members: int | None, curves: dict) -> Iterator[list[str]]:
@@ -120,7 +119,7 @@ def run_rows(case: Case, members: int | None, curves: dict) -> Iterator[list[str
         if times > 1 and case.name in PLOTTED:
             lines = curves.setdefault(case.name, {"RoadRunner": theirs})
             label = "crnjax, in an ensemble" if members else "crnjax, one run"
-            lines[label] = [job.ours(rtol) for rtol in PEER_TOLERANCES[:-1]]
+            lines[label] = [job.ours(rtol) for rtol in PEER_TOLERANCES[:-2]]
 
 
 def gradient_rows(case: Case) -> Iterator[list[str]]:

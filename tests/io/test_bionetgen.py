@@ -78,7 +78,7 @@ def test_values_follow_their_formulas(tmp_path):
     assert model.replace({"R0": 10}, y0=np.ones(4)).y0[0] == 1
     assert jax.grad(lambda r: model.replace({"R0": r})["Total"])(1.0) == 0.5
     assert crn.parse(str(model.replace({"koff": 7})))["koff"] == 7
-    with pytest.raises(crn.InputError, match="observable.*did you mean 'Total_'"):
+    with pytest.raises(crn.InputError, match=r"observable.*did you mean 'Total_'"):
         model.replace({"Total": 1})
 
 
