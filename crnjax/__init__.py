@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .model import Model
     from .network import Network, Reaction
     from .perceptron import GeneCircuit, GenePerceptron
-    from .simulation import ODE, Solution, ensemble, simulate, steady_state
+    from .simulation import ODE, Solution, branch, ensemble, inputs, simulate, steady_state
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,7 +30,9 @@ __all__ = [
     "Reaction",
     "Solution",
     "Status",
+    "branch",
     "ensemble",
+    "inputs",
     "load",
     "parse",
     "save",

@@ -9,6 +9,7 @@ import platformdirs
 import typer
 
 from .. import __version__
+from .analyse import analyse
 from .em import em
 from .perceptron import perceptron
 from .shell import command
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _function in (em, perceptron, simulate):
+for _function in (em, perceptron, simulate, analyse):
     app.command()(command(_function))
 
 

@@ -6,17 +6,29 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import ComputationError, InputError
+from .em_table import fit_file
 from .shell import JsonOption, PlotOption, abridged, check_outputs, print_json, print_table
 
 if TYPE_CHECKING:
     from ..inference import EM, Limit
 
 _STARTS_AFTER_SADDLE = 16
+_TABLES = (".csv", ".tsv")
 
 
 def em(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[PROBLEM.toml]", help="The problem.")
+        Path | None, typer.Argument(metavar="[FILE]", help="Data in .csv, or a problem in .toml.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="FORMULA", help='For data: such as "A*B + B*C".')
+    ] = None,
+    latent: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=LEVELS", help="For data: a variable that was never seen."),
+    ] = None,
+    count: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="For data: how often each row occurred.")
     ] = None,
     example: Annotated[
         str | None,
@@ -37,7 +49,9 @@ def em(
 ) -> None:
     """Fit a model to incomplete counts, by running a reaction network to its limit.
 
+    \b
     Example: crnjax em --example abo --plot abo.png
+    Example: crnjax em survey.csv --model "Z*(A + B + C + D)" --latent Z=2
 
     \b
     A problem file looks like this:
@@ -53,8 +67,20 @@ def em(
     from ..inference import Fit, load_example, load_problem
 
     if (file is None) == (example is None):
-        raise InputError("give either a problem file or --example NAME, such as --example abo")
+        raise InputError(
+            "give either a file of data, a problem file or --example NAME, such as --example abo"
+        )
     check_outputs(plot=plot, model=network)
+    for_data = model is not None or latent or count is not None
+    if (
+        file is not None
+        and file.suffix.lower() != ".toml"
+        and (for_data or file.suffix.lower() in _TABLES)
+    ):
+        options = {"model": model, "count": count, "starts": starts, "key": jax.random.key(seed)}
+        return fit_file(file, latent or (), network, plot, as_json, **options)
+    if for_data:
+        raise InputError("--model, --latent and --count go with a table of data, such as data.csv")
     scheme, title, has_start = load_example(example or "") if file is None else load_problem(file)
 
     limit = None if starts else scheme.solve(throw=False)

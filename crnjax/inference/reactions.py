@@ -27,7 +27,7 @@ class Compiled(NamedTuple):
         return 2 * len(self.modelled)
 
 
-class _Names:
+class Names:
     """Turns any labels into distinct names that the text format can hold."""
 
     def __init__(self):
@@ -43,7 +43,7 @@ class _Names:
 
 @lru_cache(maxsize=64)
 def compile_problem(problem: Problem) -> Compiled:
-    names, hidden = _Names(), problem.sensitivity is not None
+    names, hidden = Names(), problem.sensitivity is not None
     thetas = tuple(map(names.claim, problem.parameters))
     outcomes = tuple(map(names.claim, problem.outcomes)) if hidden else ()
     modelled = np.flatnonzero(problem.design.any(axis=0))

@@ -11,11 +11,12 @@ from jaxtyping import Array, Bool, Float
 
 from ..errors import InputError
 from ..model import Model
-from ..model.arrays import as_array, is_traced
+from ..model.arrays import as_array, is_traced, require
 from ..model.kinetics import kinetics
 from ..model.modules import AbstractCompiler
 from ..network.notation import format_reactions
 from ..simulation.failure import poison, raise_on_failure
+from ..simulation.inputs import Changes
 from ..simulation.ode import ODE
 from ..simulation.settle import time_scale
 from ..simulation.simulate import model_and_method, simulate
@@ -144,6 +145,32 @@ class AbstractScheme(AbstractCompiler):
         failure = (~valid, Status[Status.impossible])
         return raise_on_failure(trajectory, [failure]) if throw else trajectory
 
+    def track(
+        self, times: Any, observed: Any, ts: Any, method: ODE | None = None, *, throw: bool = True
+    ) -> Trajectory:
+        """The network at the times `ts`, as new observations stream in (section 5.2).
+
+        At each of `times` the outcomes are moved to the nearest counts that agree with that row
+        of `observed`; grouped counts are just rescaled. Nothing else is touched, so the
+        parameters follow by the reactions alone. It is differentiable in all its numbers.
+        """
+        observed = as_array("observed", observed, (None, len(self.observed)), self.base.dtype)
+        observation = self.problem.observation
+        for row in () if is_traced(observed) else np.asarray(observed):
+            if isinstance(observation, AbstractPartial):
+                observation.support(row, self.outcomes)
+            else:
+                require("observed", row, row >= 0, "non-negative")
+        arrivals = Changes(eqx.Partial(_observe, self), times, observed)
+        solution = simulate(self.model, ts, method, inputs=[arrivals], throw=throw)
+        nearest = jax.vmap(observation.project, (None, 0))(self.base, observed)
+        valid = _is_valid(self) & jax.vmap(observation.agrees)(nearest, observed).all()
+        passed = jnp.searchsorted(arrivals.times, solution.ts, side="right")
+        in_force = jnp.concatenate([self.observed[None], observed])[passed]
+        trajectory = _read_trajectory(self, solution.ts, solution.ys, solution.ok & valid, in_force)
+        failure = (~valid, Status[Status.impossible])
+        return raise_on_failure(trajectory, [failure]) if throw else trajectory
+
     def solve(self, method: ODE | None = None, *, throw: bool = True) -> Limit:
         """Run the network to its limit, and say what kind of point that is.
 
@@ -225,6 +252,18 @@ def _model_numbers(scheme: AbstractScheme) -> tuple[Array, Array]:
     return values, jnp.concatenate([scheme.x0, scheme.theta0])
 
 
+def _observe(scheme: AbstractScheme, model: Model, observed: Array) -> Model:
+    problem = scheme.problem
+    if problem.sensitivity is None:  # the counts are rate constants
+        return eqx.tree_at(
+            lambda x: x.values, model, rate_constants(problem, scheme.base, observed)
+        )
+    x, theta = scheme._profile().split(model.y0)
+    # A trace of every outcome lets a group that was empty fill again.
+    x = jnp.abs(x) + jnp.finfo(x.dtype).eps ** 1.5 * (x.sum() + jnp.abs(observed).sum())
+    return model.replace(y0=jnp.concatenate([problem.observation.project(x, observed), theta]))
+
+
 @jax.jit
 def _is_valid(scheme: AbstractScheme) -> Bool[Array, ""]:
     """The checks that could not be made of traced values when the scheme was built."""
@@ -239,18 +278,23 @@ def _solve(scheme: AbstractScheme, method: ODE) -> Limit:
 
 
 @jax.jit
-def _read_trajectory(scheme: AbstractScheme, ts: Array, states: Array, ok: Array) -> Trajectory:
+def _read_trajectory(
+    scheme: AbstractScheme, ts: Array, states: Array, ok: Array, observed: Array | None = None
+) -> Trajectory:
+    """`observed` has a row for each time, if the observations change."""
     compiled, profile, values = (
         compile_problem(scheme.problem),
         scheme._profile(),
         scheme.model.values,
     )
 
-    def read(state: Array) -> tuple[Array, ...]:
-        x, theta = profile.split(state)
+    def read(state: Array, observed: Array | None) -> tuple[Array, ...]:
+        x, theta = (profile if observed is None else profile._replace(observed=observed)).split(
+            state
+        )
         y = scheme.problem.fitted(scheme.base, theta)
         fluxes = kinetics(compiled.network).fluxes(values, 0.0, state)[compiled.first_exchange :]
         e_rate = exchange_rate(fluxes[0::2], fluxes[1::2])
         return x, theta, y, divergence(x, y), e_rate, learning_rate(theta, profile.load(x - y))
 
-    return Trajectory(ts, *poison(jax.vmap(read)(states), ok, scheme), ok=ok)
+    return Trajectory(ts, *poison(jax.vmap(read)(states, observed), ok, scheme), ok=ok)

@@ -37,6 +37,7 @@ _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    width: int  # with its trailing empty cells
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,14 @@ class Table:
                 return known
         raise InputError(f"{self.source} has no column {name!r}{suggestion(name, self.names)}")
 
-    def numbers(self, name: str) -> np.ndarray:
-        """A column of finite numbers."""
-        cells = self._cells(name)
-        return np.array([self._number(row, name, text, "a number") for row, text in cells])
+    def numbers(self, name: str, negative: bool = True) -> np.ndarray:
+        """A column of finite numbers, which may be `negative` or not."""
+        values = np.array([self._number(row, name, x, "a number") for row, x in self._cells(name)])
+        for index in () if negative else np.flatnonzero(values < 0):
+            raise self._mistake(
+                self.rows[index], name, f"expected 0 or more, got {values[index]:g}"
+            )
+        return values
 
     def booleans(self, name: str) -> np.ndarray:
         """A column of 1/0, 1/−1, true/false, on/off or yes/no."""
@@ -113,16 +118,20 @@ def read_table(path: PathLike) -> Table:
     source, text = str(path), read_text(Path(path))
     for separator in _SEPARATORS:
         first_rows = list(islice(_rows(text, separator, source), _ROWS_INSPECTED))
-        widths = Counter(len(row.cells) for row in first_rows if len(row.cells) > 1)
+        widths = Counter(len(row.cells) for row in first_rows if row.width > 1)
         if (
             2 * widths.total() >= len(first_rows) > 0
-            and len(first_rows[len(first_rows) // 2].cells) > 1
+            and first_rows[len(first_rows) // 2].width > 1
+            and max(widths) > 1
         ):
             break
     else:
         raise InputError(f"{source} has no table: expected rows of values separated by commas")
 
-    rows, width = list(_rows(text, separator, source)), widths.most_common(1)[0][0]
+    rows, width = (
+        list(_rows(text, separator, source)),
+        next(n for n, _ in widths.most_common() if n > 1),
+    )
     start = next(i for i, row in enumerate(rows) if len(row.cells) > 1 and _heads(rows, i, width))
     names = rows[start].cells
     if 2 * sum(map(_is_number, names)) >= len(names):
@@ -150,7 +159,7 @@ def _rows(text: str, separator: str, source: str) -> Iterator[Row]:
             while cells and not cells[-1]:
                 cells.pop()
             if cells and not re.match(r"#\s|#$|sep=|```", cells[0]):
-                yield Row(reader.line_num, cells)
+                yield Row(reader.line_num, cells, len(fields))
     except csv.Error as error:
         raise InputError(f"{source}, line {reader.line_num}: {error}") from None
 
@@ -169,7 +178,7 @@ def _table(source: str, names: list[str], rows: list[Row], separator: str) -> Ta
     for name, count in Counter(names[index].casefold() for index in kept).items():
         if count > 1:
             raise InputError(f"{source} has {count} columns named {name!r}")
-    rows = [Row(row.line, [row.cells[index] for index in kept]) for row in rows]
+    rows = [row._replace(cells=[row.cells[index] for index in kept]) for row in rows]
     return Table(source, tuple(names[index] for index in kept), tuple(rows), separator)
 
 

@@ -120,14 +120,10 @@ class _Group:
 
     def partials(self, values: Values, t: ArrayLike, y: State) -> list[Array]:
         operands = self.operands(values, y)
-
-        def partial(name: str) -> Array:
-            x = operands[name]
-            return jax.jvp(
-                lambda x: self.evaluate(operands | {name: x}, t, y), (x,), (jnp.ones_like(x),)
-            )[1]
-
-        return list(map(partial, self.species))
+        sums = {name: operands[name] for name in self.species}
+        value, pull_back = jax.vjp(lambda sums: self.evaluate(operands | sums, t, y), sums)
+        (slopes,) = pull_back(jnp.ones_like(value))
+        return [slopes[name] for name in self.species]
 
 
 def _joined(parts: list[Array], y: State) -> Array:

@@ -129,7 +129,9 @@ class Kinetics:
         basis, coordinates, _ = (each.matrix for each in self._graded)
         fluxes, sums = self._formulas.partial_layout
         # Each partial derivative adds the outer product of its effect and its cause.
-        effects = sparse.coo_array(sparse.csc_array(coordinates @ self._net_of_formulas.matrix)[:, fluxes].T)
+        effects = sparse.coo_array(
+            sparse.csc_array(coordinates @ self._net_of_formulas.matrix)[:, fluxes].T
+        )
         products = sparse.coo_array((sums @ basis)[effects.row])
         rank = len(self.subspace.independent)
         places = effects.col[products.row].astype(int) * rank + products.col

@@ -59,6 +59,17 @@ class Model(AbstractVectorField):
         """The names of formulas in the state, which solutions give by name as they do species."""
         return tuple(self.network.observables)
 
+    @property
+    def rate_constants(self) -> list[float]:
+        """Each reaction's mass-action constant, times its constant reactants. Not under `jit`."""
+        network = self.network
+        varies = any(x - network.constant for x in network.species_in_rate.values())
+        if varies or not network.autonomous or not all(x.mass_action for x in network.reactions):
+            raise InputError("not every reaction has a mass-action constant")
+        ones = np.where([name in network.constant for name in self.species], self.y0, 1)
+        fluxes = jax.jit(kinetics(network).fluxes)
+        return fluxes(self.values, 0.0, ones.astype(self.y0.dtype)).tolist()
+
     def __call__(
         self, t: ArrayLike, y: Float[Array, " species"], args: Any = None
     ) -> Float[Array, " species"]:

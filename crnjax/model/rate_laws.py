@@ -81,10 +81,12 @@ def _only_where(taken: Array, scope: Scope) -> Scope:
     return Scope(lambda name: guard(scope.lookup(name)), scope.is_species, guard(scope.time))
 
 
-def evaluate_constant(expression: Expression, lookup: Callable[[str], Any], dtype: Any) -> Array:
-    """The value of a formula in parameters, which stays known under `jit` if they are."""
+def evaluate_constant(
+    expression: Expression, lookup: Callable[[str], Any], dtype: Any, time: Any = 0
+) -> Array:
+    """The value of a formula in parameters and time, which stays known under `jit` if they are."""
     with jax.ensure_compile_time_eval():
-        clock = jnp.zeros((), dtype)
+        clock = jnp.asarray(time, dtype)
         scope = Scope(lambda name: jnp.asarray(lookup(name), dtype), lambda _: False, clock)
         return evaluate(expression, scope)
 

@@ -159,6 +159,14 @@ class Network:
     def names(self) -> tuple[str, ...]:
         return self.species + self.parameters + tuple(self.observables)
 
+    def followers(self, parameters: Iterable[str]) -> set[str]:
+        """The names whose values are derived from any of these, directly or not."""
+        sources, found = set(parameters), set()
+        for name, formula in self.derived.items():
+            if any(other in sources or other in found for other in names(formula)):
+                found.add(name)
+        return found
+
     @cached_property
     def expanded_observables(self) -> dict[str, Expression]:
         """The observables in terms of species, parameters and time alone."""

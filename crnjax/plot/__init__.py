@@ -1,6 +1,8 @@
 """Figures of results. Each function returns a matplotlib `Figure`, and none simulates."""
 
 from .figures import save
+from .networks import branches, network
+from .tables import table_fit
 from .trajectories import solution, trajectory
 
-__all__ = ["save", "solution", "trajectory"]
+__all__ = ["branches", "network", "save", "solution", "table_fit", "trajectory"]

@@ -20,7 +20,7 @@ from ..solvers.solver import AbstractLaneSolver
 from ..solvers.switching import prefers_bdf
 from .ode import ODE, tolerances
 from .scale import first_step, initial_speed, species_scale
-from .system import ReactionSystem
+from .system import Ramp, ReactionSystem
 
 MAX_STEPS = 10**8
 RESULTS: Any = diffrax.RESULTS  # type checkers miss the members that it inherits
@@ -39,10 +39,21 @@ class Run(NamedTuple):
     stats: dict[str, Int[Array, ""]]
 
 
+class Resumption(NamedTuple):
+    """What a solve that is one of a series takes from the others."""
+
+    first_step: Float[Array, ""] | None = None
+    least_scale: Float[Array, " species"] | None = None
+    ramp: Ramp | None = None
+
+
+_AFRESH = Resumption()
 _STATS = ("num_steps", "num_accepted_steps", "num_rejected_steps")
 
 
-def integrate(model: Model, t0: Array, ts: Array, method: ODE, dt0: Array | None = None) -> Run:
+def integrate(
+    model: Model, t0: Array, ts: Array, method: ODE, resumed: Resumption = _AFRESH
+) -> Run:
     """Solve from `model.y0` at `t0` to the times `ts`.
 
     Under `vmap` the batch is solved in chunks that fit the processor's cache, and a slow
@@ -60,7 +71,7 @@ def integrate(model: Model, t0: Array, ts: Array, method: ODE, dt0: Array | None
     ys: Any = jax.ShapeDtypeStruct((len(ts), size), dtype)
     result = jax.tree.map(lambda _: count, RESULTS.successful)
     like = Run(ys, result, count, dict.fromkeys(_STATS, count))
-    return lanewise(_solve_lanes, model, t0, ts, method, dt0, like=like)
+    return lanewise(_solve_lanes, model, t0, ts, method, resumed, like=like)
 
 
 def _solve_lanes(mode: Mode, model: Model, *args: Any) -> Run:
@@ -103,15 +114,19 @@ def _solve_checked(mode: Mode, model: Model, t0: Array, ts: Array, *args: Any) -
     return Run(ys, *jax.tree.map(lambda x: jnp.asarray(x, jnp.int32), (result, failure, stats)))
 
 
-def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Array | None) -> tuple:
+def _solve(
+    mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, resumed: Resumption
+) -> tuple:
     """`ts` count from `t0`."""
     y0, dtype = model.y0, model.y0.dtype
-    system = ReactionSystem(model.network, model.values, t0)
+    system = ReactionSystem(model.network, model.values, t0, ramp=resumed.ramp)
     fixed, start, span = jax.lax.stop_gradient((system, y0, ts[-1]))
     speed = initial_speed(fixed, start, span)
     scale = species_scale(start, speed, span)
+    if resumed.least_scale is not None:
+        scale = jnp.maximum(scale, jax.lax.stop_gradient(resumed.least_scale))
     rtol, atol = tolerances(method, scale)
-    system = ReactionSystem(model.network, model.values, t0, atol)
+    system = ReactionSystem(model.network, model.values, t0, atol, resumed.ramp)
 
     solver = _solver(method, system, len(y0))
     ours = isinstance(solver, AbstractLaneSolver)
@@ -122,6 +137,7 @@ def _solve(mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, dt0: Arr
         probe = None if unprobed else Probe(scale, atol / rtol)
         solver = solver.with_options(dense=len(ts) > 1, probe=probe, end=span, rtol=rtol, atol=atol)
 
+    dt0 = resumed.first_step
     longest = jnp.inf if system.autonomous else span / 100
     controller: Any = StepController(
         rtol,

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from ..model import Model
 from ..model.kinetics import kinetics
 from ..solvers import Rodas5P
-from .integrate import integrate
+from .integrate import Resumption, integrate
 from .ode import ODE
 
 State = Float[Array, " species"]
@@ -92,7 +92,8 @@ def settle(model: Model, method: ODE, judge: Callable[[State, State], Verdict]) 
         span = jnp.where(unfinished(progress), progress.span, 0)
         max_step = jnp.minimum(method.max_step, progress.max_step)
         limited = eqx.tree_at(lambda method: method.max_step, method, max_step)
-        run = integrate(model.replace(y0=before.y), zero, span[None], limited, span / 100)
+        start = model.replace(y0=before.y)
+        run = integrate(start, zero, span[None], limited, Resumption(first_step=span / 100))
         # Rounding below zero could run away, and exactly zero could trap the state.
         y = jnp.where(jnp.abs(run.ys[0]) < method.atol, jnp.abs(run.ys[0]), run.ys[0])
         near, growth, departure = judge(y, before.y)

@@ -1,5 +1,6 @@
 """`simulate`: a model's trajectory at given times."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -10,13 +11,21 @@ from ..errors import InputError
 from ..model import Model
 from ..model.arrays import checked, is_traced, require
 from .failure import poison, raise_on_failure
-from .integrate import Failure, integrate
+from .inputs import AbstractInput, checked_inputs
+from .integrate import Failure
 from .ode import ODE
+from .pieces import integrate_with_inputs
 from .solution import Solution
 
 
 def simulate(
-    model: Model, ts: Any, method: ODE | None = None, *, t0: Any = 0.0, throw: bool = True
+    model: Model,
+    ts: Any,
+    method: ODE | None = None,
+    *,
+    t0: Any = 0.0,
+    inputs: Sequence[AbstractInput] = (),
+    throw: bool = True,
 ) -> Solution:
     """Run a model from its initial values.
 
@@ -27,6 +36,7 @@ def simulate(
         ts: the output times, in order, and none before `t0`. They may repeat.
         method: `ODE()` by default.
         t0: the time of the initial values.
+        inputs: signals, doses and other changes at given times, from `crnjax.inputs`.
         throw: whether a failure raises. If not, the solution has `ok` false, and NaN for its
             values and derivatives. The other members of a batch are untouched.
 
@@ -44,7 +54,7 @@ def simulate(
         require("ts", ts, np.diff(ts, prepend=ts[0]) >= 0, "in increasing order")
         if not is_traced(t0):
             require("ts", ts, ts >= t0, f"at or after t0 = {t0:g}")
-    solution, failure = _simulate(model, t0, ts, method)
+    solution, failure = _simulate(model, t0, ts, method, checked_inputs(model, inputs))
     if not throw:
         return solution
     failure = failure if is_traced(failure) else np.asarray(failure)
@@ -68,7 +78,8 @@ def model_and_method(model: Any, method: Any) -> tuple[Model, ODE]:
 
 _DEFAULT_METHOD = ODE()
 _CAUSES = {
-    Failure.TIMES: "the output times must be finite, in increasing order, and at or after t0",
+    Failure.TIMES: "the output times must be finite, in increasing order, and at or after t0; "
+    "those of inputs must be finite and in order",
     Failure.MODEL: "the model's parameters or initial values are NaN or infinite",
     Failure.AT_START: "the simulation failed at its start: a rate is NaN or infinite at the "
     "initial values",
@@ -82,8 +93,10 @@ _CAUSES = {
 
 
 @eqx.filter_jit
-def _simulate(model: Model, t0: Array, ts: Array, method: ODE) -> tuple[Solution, Array]:
-    run = integrate(model, t0, ts, method)
+def _simulate(
+    model: Model, t0: Array, ts: Array, method: ODE, inputs: tuple[AbstractInput, ...]
+) -> tuple[Solution, Array]:
+    run, values = integrate_with_inputs(model, t0, ts, method, inputs)
     ok = run.failure == int(Failure.NONE)
-    ys = poison(run.ys, ok, (model, t0, ts))
-    return Solution(model, ts, ys, ok, run.result, run.stats), run.failure
+    ys = poison(run.ys, ok, (model, t0, ts, inputs))
+    return Solution(model, ts, ys, ok, run.result, run.stats, values), run.failure

@@ -26,6 +26,7 @@ class Solution(eqx.Module):
         ok: whether the simulation succeeded.
         result: why not, as one of `diffrax.RESULTS`.
         stats: `num_steps`, `num_accepted_steps` and `num_rejected_steps`.
+        values: the parameters at each time, if inputs may have changed them.
     """
 
     model: Model
@@ -34,18 +35,26 @@ class Solution(eqx.Module):
     ok: Bool[Array, "*members"]
     result: diffrax.RESULTS
     stats: dict[str, Int[Array, "*members"]]
+    values: Float[Array, "*members times parameters"] | None = None
+
+    @property
+    def _models(self) -> Model:
+        """The model, with its parameters at each time if inputs changed them."""
+        if self.values is None:
+            return self.model
+        return eqx.tree_at(lambda model: model.values, self.model, self.values)
 
     def __getitem__(self, name: str) -> Float[Array, "*members times"]:
         """A species, an observable or a parameter, at each time."""
-        value = self.model.read(name, self.ys, self.ts)
-        if name not in self.model.network.parameter_index:
+        value = self._models.read(name, self.ys, self.ts)
+        if self.values is not None or name not in self.model.network.parameter_index:
             return value
         return jnp.broadcast_to(value[..., None], self.ts.shape)
 
     @property
     def observed(self) -> Float[Array, "*members times observables"]:
         """All observables, in the order of `model.observables`."""
-        return self.model.observe(self.model.observables, self.ys, self.ts)
+        return self._models.observe(self.model.observables, self.ys, self.ts)
 
     def concentration(self, name: str) -> Float[Array, "*members times"]:
         if name not in self.model.network.species_index:

@@ -40,7 +40,7 @@ def sufficient_moves(sensitivity: Sensitivity, occupied: Cells | None = None) ->
     cells = sensitivity.shape[1]
     if (group := outcome_groups(sensitivity)) is not None:
         members = (np.flatnonzero(group == g) for g in range(group.max() + 1))
-        return _moves((([j], [i]) for each in members for i, j in _links(each)), cells)
+        return _moves((([j], [i]) for each in members for i, j in links(each)), cells)
     moves = _generating(_swaps(sensitivity), kernel_basis(sensitivity))
     if occupied is None or occupied.all():
         return moves
@@ -79,7 +79,7 @@ def markov_basis(sensitivity: Sensitivity) -> Moves:
     return np.array(Py4ti2int64.markov("mat", sensitivity.tolist()), dtype=int)
 
 
-def _links(members: np.ndarray) -> Iterable[tuple[int, int]]:
+def links(members: np.ndarray) -> Iterable[tuple[int, int]]:
     """Pairs in a group. With one hub alone, the rest would be cut off if the hub emptied."""
     if len(members) <= _MAX_FULLY_CONNECTED:
         return itertools.combinations(members, 2)
@@ -105,7 +105,7 @@ def _swaps(sensitivity: Sensitivity) -> Moves:
     alike, exchanges = defaultdict(list), []
     for cell, column in enumerate(sensitivity.T):
         alike[column.tobytes()].append(cell)
-    exchanges += [([j], [i]) for same in alike.values() for i, j in _links(np.array(same))]
+    exchanges += [([j], [i]) for same in alike.values() for i, j in links(np.array(same))]
     pairs = defaultdict(list)
     for i, j in itertools.combinations_with_replacement([same[0] for same in alike.values()], 2):
         pairs[(sensitivity[:, i] + sensitivity[:, j]).tobytes()].append((i, j))

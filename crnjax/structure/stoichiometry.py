@@ -99,7 +99,9 @@ def graded_coordinates(network: Network, subspace: StoichiometricSubspace) -> Co
     reduced = echelon(rows_of(candidates), lambda column: column)
     pivots = sorted(reduced)
     basis = sparse.csr_array(sparse.hstack([changes[:, fast], subspace.link]))[:, pivots]
-    coordinates = matrix_of([reduced[pivot] | {pivot: 1} for pivot in pivots], np.shape(candidates)[1])
+    coordinates = matrix_of(
+        [reduced[pivot] | {pivot: 1} for pivot in pivots], np.shape(candidates)[1]
+    )
     stop = len(fast) + len(pivots)
     return Coordinates(basis, coordinates[:, stop:], coordinates[:, len(fast) : stop] @ selection)
 

@@ -14,6 +14,7 @@ for name, *arguments in (
     ["stiff", data],
     ["first_calls", data],
     ["em_networks"],
+    ["latent_classes"],
     ["perceptron"],
     ["scaling"],
 ):

@@ -1,0 +1,157 @@
+"""`fit_table`: from categorical data and a formula to a network, and its estimate."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from ..errors import ComputationError, InputError, suggestion
+from ..io.tables import read_table
+from ..model.arrays import checked_count, checked_key, require, resolve_dtype
+from .contingency import MAX_CELLS, Contingency, tabulate
+from .formula import Term, read_formula
+from .table_fit import TableFit
+from .table_network import TableNetwork
+from .table_statistics import Coding
+
+if TYPE_CHECKING:
+    import pandas
+
+_COUNT_NAMES = ("count", "counts", "freq", "frequency", "n", "weight")
+
+
+def fit_table(
+    data: "pandas.DataFrame | str | os.PathLike",
+    model: str | None = None,
+    *,
+    latent: Mapping[str, int] | None = None,
+    count: str | None = None,
+    starts: int | None = None,
+    key: PRNGKeyArray | None = None,
+    progress: bool = True,
+) -> TableFit:
+    """Fit a log-linear model by running its EM network. It does not run under `jit`.
+
+    Args:
+        data: a frame or a CSV file, with a row for each record or for each count. Blank and NA
+            values are taken to be missing at random.
+        model: a formula such as `"A*B + B*C"`. With one latent variable it may be left out,
+            for the latent class model on all columns.
+        latent: the number of levels of each variable that was never seen.
+        count: the column that says how often each row occurred.
+        starts: how many; by default 16 with latent variables, 4 with missing values, or else 1.
+        key: for the random starts. Without it they are the same every time.
+        progress: whether a terminal or a notebook shows a bar.
+
+    Example:
+        >>> table = {"A": [0, 0, 1, 1], "B": [0, 1, 0, 1], "n": [30, 10, 20, 40]}
+        >>> fit = crn.inference.fit_table(table, "A + B", count="n")
+        >>> print(fit.margin("A", "B")["probability"].round(6).tolist(), round(fit.g2, 3), fit.df)
+        [0.2, 0.2, 0.3, 0.3] 17.261 1
+    """
+    resolve_dtype(None)
+    frame, counts = _read(data, count)
+    latent = _checked_latent({} if latent is None else latent, frame)
+
+    def find(name: str) -> str:
+        return _find(name, [*frame.columns, *latent], "column or latent variable")
+
+    if model is not None:
+        terms = read_formula(model, find)
+    elif len(latent) == 1:
+        terms = [(*latent, name) for name in frame.columns]
+    else:
+        raise InputError(f'give a model, such as "{" + ".join(list(frame.columns)[:3])}"')
+    named = dict.fromkeys(name for term in terms for name in term)
+    seen = [name for name in named if name not in latent]
+    for name in latent:
+        if not any(name in term and len(term) > 1 for term in terms) or not seen:
+            example = f"{name}*({' + '.join((seen or list(frame.columns))[:4])})"
+            raise InputError(f'the model must join the latent {name} to columns, as in "{example}"')
+    for name in frame.columns if count is None else ():
+        unused = name.lower() in _COUNT_NAMES and (name not in seen or model is None)
+        if unused and not frame.drop(columns=name).duplicated().any():
+            raise InputError(
+                f"the column {name!r} looks like counts: name it as the count, or else remove it"
+            )
+    return fit_contingency(tabulate(frame[seen], counts, latent), terms, starts, key, progress)
+
+
+def fit_contingency(
+    table: Contingency,
+    terms: Sequence[Term],
+    starts: int | None,
+    key: PRNGKeyArray | None,
+    progress: bool,
+) -> TableFit:
+    from rich.console import Console
+    from rich.progress import track
+
+    if starts is None:
+        starts = 1 if table.patterns.all() else 4 if table.patterns.any(axis=0).all() else 16
+    starts = checked_count("starts", starts, 10**5)
+    key = jax.random.key(0) if key is None else checked_key(key)
+    network, coding = TableNetwork(table, terms), Coding(table, terms)
+    normals = np.asarray(jax.random.normal(key, (starts, network.count)))
+    console = Console(stderr=True)
+    hidden = not (progress and (console.is_terminal or console.is_jupyter))
+    normals = track(normals, "Running starts", console=console, transient=True, disable=hidden)
+    ends = [network.run(network.random_start(normal)) for normal in normals]
+    if not any(end.converged for end in ends):
+        raise ComputationError(
+            f"the network did not settle from any of {starts} starts (its least imbalance was "
+            f"{min(end.imbalance for end in ends):.1e}); try more starts, or a simpler model"
+        )
+    return TableFit(network, coding, ends)
+
+
+def _read(data: Any, count: str | None) -> tuple["pandas.DataFrame", np.ndarray]:
+    """The columns other than the counts, and the counts."""
+    import pandas
+
+    counts = None
+    if isinstance(data, str | os.PathLike):
+        table = read_table(data)
+        frame = pandas.DataFrame(
+            [row.cells for row in table.rows], columns=pandas.Index(table.names)
+        )
+        counts = None if count is None else table.numbers(count, negative=False)
+    elif isinstance(data, pandas.DataFrame | Mapping):
+        frame = pandas.DataFrame(data).rename(columns=str)
+    else:
+        raise InputError(f"data must be a DataFrame or the path of a CSV file, got {data!r:.60}")
+    for name in frame.columns[frame.columns.duplicated()]:
+        raise InputError(f"there are several columns named {name!r}")
+    if count is None:
+        return frame, np.ones(len(frame))
+    count = _find(count, list(frame.columns), "column")
+    if counts is None:
+        counts = np.asarray(pandas.to_numeric(frame[count], errors="coerce"), float)
+        require(count, counts, (counts >= 0) & (counts < math.inf), "counts, 0 or more")
+    return frame.drop(columns=count), counts
+
+
+def _find(name: str, known: list[str], kind: str) -> str:
+    """A name as the data spell it. Case matters only where it tells two apart."""
+    alike = [other for other in known if other.casefold() == str(name).strip().casefold()]
+    if name in known or len(alike) == 1:
+        return name if name in known else alike[0]
+    raise InputError(f"there is no {kind} {name!r}{suggestion(str(name), known)}")
+
+
+def _checked_latent(latent: Any, frame: "pandas.DataFrame") -> dict[str, int]:
+    if not isinstance(latent, Mapping):
+        raise InputError(f'latent must be like {{"Z": 2}}, got {latent!r:.60}')
+    for name, levels in latent.items():
+        if name in frame.columns:
+            raise InputError(f"{name} is a column, so it cannot be latent; choose another name")
+        if not (isinstance(levels, Integral) and 1 <= int(levels) <= MAX_CELLS):
+            raise InputError(
+                f"the latent {name} must have 1 to {MAX_CELLS:,} levels, got {levels!r}"
+            )
+    return {str(name): int(levels) for name, levels in latent.items()}

@@ -1,0 +1,176 @@
+"""`branch`: steady states along a parameter, stable or not, by pseudo-arclength continuation."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float
+
+from ..errors import ComputationError, InputError
+from ..model import Model
+from ..model.arrays import checked
+from ..model.kinetics import kinetics
+from .simulate import model_and_method
+from .steady_state import steady_state
+
+MAX_POINTS = 20_000
+_LONGEST, _SHORTEST, _ACCURACY = 0.02, 1e-9, 1e-11
+
+
+class Branch(NamedTuple):
+    """A curve of steady states, in the order in which it was followed.
+
+    Attributes:
+        values: of the parameter. They turn back at a fold.
+        growth: the largest real part of an eigenvalue within the conservation class.
+        bifurcations: the values at which `stable` changes. They are points of the curve too.
+    """
+
+    model: Model
+    values: Float[np.ndarray, " points"]
+    ys: Float[np.ndarray, "points species"]
+    growth: Float[np.ndarray, " points"]
+    bifurcations: Float[np.ndarray, " changes"]
+
+    @property
+    def stable(self) -> Bool[np.ndarray, " points"]:
+        return self.growth < 0
+
+    def __getitem__(self, name: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """A species, along the curve."""
+        if name not in self.model.species:
+            self.model[name]  # suggests a name if this one is unknown
+            raise InputError(f"a branch gives species by name, and {name} is not one")
+        return self.ys[:, self.model.network.species_index[name]]
+
+
+class _Point(NamedTuple):
+    place: np.ndarray  # the state, and then the parameter
+    tangent: np.ndarray
+    growth: float
+
+
+def branch(model: Any, parameter: str | Callable, start: float, stop: float) -> Branch:
+    """Follow the steady state that a model reaches at `start`, as a parameter moves to `stop`.
+
+    The curve goes round folds, and so finds the unstable states between stable ones. It ends
+    where it leaves the range, or where a species would go negative. It does not run under `jit`.
+
+    Args:
+        parameter: the name of a parameter; or of a species, whose initial value then sets the
+            conserved totals; or a function of the model and a value that returns a changed model.
+
+    Example:
+        >>> switch = crn.parse("-> X [k]; X -> [11]; 2X -> 3X [6]; 3X -> 2X [1]; k = 1")
+        >>> print(crn.branch(switch, "k", 4, 8).bifurcations.round(5))
+        [6.3849 5.6151]
+    """
+    start, stop = (float(checked(n, x, ())) for n, x in (("start", start), ("stop", stop)))
+    if start == stop:
+        raise InputError("start and stop must differ")
+
+    def at(value: Any) -> Model:
+        changed = (
+            parameter(model, value) if callable(parameter) else model.replace({parameter: value})
+        )
+        return model_and_method(changed, None)[0]
+
+    if not callable(parameter):
+        model = model_and_method(model, None)[0]
+    first = np.append(steady_state(at(start)).y, start)
+    found = list(_Tracker(at, first, stop - start).follow(*sorted((start, stop))))
+    places, growth = (
+        np.array(x) for x in zip(*((x.place, x.growth) for x, _ in found), strict=True)
+    )
+    changes = np.array([is_change for _, is_change in found])
+    return Branch(at(start), places[:, -1], places[:, :-1], growth, places[changes, -1])
+
+
+class _Tracker:
+    def __init__(self, at: Callable[[Any], Model], first: np.ndarray, span: float):
+        independent, link = kinetics(at(first[-1]).network).subspace
+        self.independent, self.link, self.first, self.span = (
+            independent,
+            link.toarray(),
+            first,
+            span,
+        )
+        dependent = np.setdiff1d(np.arange(len(first) - 1), independent)
+
+        def equations(place: jax.Array) -> tuple[jax.Array, jax.Array]:
+            model, y = at(place[-1]), place[:-1]
+            drift = y - model.y0 - self.link @ (y - model.y0)[independent]
+            residual = jnp.concatenate([model(0.0, y)[independent], drift[dependent]])
+            return residual, residual
+
+        self.linearise = jax.jit(jax.jacfwd(equations, has_aux=True))
+
+    def units(self, place: np.ndarray) -> np.ndarray:
+        """Lengths along the curve are relative to these."""
+        sizes = np.maximum(np.abs(place[:-1]), np.abs(self.first[:-1]))
+        return np.append(sizes + (0.1 * sizes.max() or 1), abs(self.span))
+
+    def corrected(self, guess: np.ndarray, direction: np.ndarray) -> _Point | None:
+        """The point of the curve in the plane through `guess` across `direction`."""
+        place, units = guess, self.units(guess)
+        accuracy = max(_ACCURACY, 100 * float(np.finfo(self.linearise(guess)[1].dtype).eps))
+        for _ in range(12):
+            jacobian, residual = map(np.asarray, self.linearise(place))
+            matrix = np.vstack([jacobian * units, direction / units])
+            scale = np.abs(matrix).max(axis=1, keepdims=True) + 1e-300
+            targets = np.column_stack([np.append(-residual, 0), np.eye(len(place))[-1]])
+            if not np.isfinite(matrix).all() or not np.isfinite(residual).all():
+                return None
+            step, tangent = np.linalg.lstsq(matrix / scale, targets / scale, rcond=1e-15)[0].T
+            place = place + step * units
+            if np.abs(step).max() < accuracy:
+                within = jacobian[: len(self.independent), :-1] @ self.link
+                growth = np.linalg.eigvals(within).real.max(initial=-np.inf)
+                return _Point(place, tangent * units / np.linalg.norm(tangent), growth)
+        return None
+
+    def follow(self, low: float, high: float) -> Iterator[tuple[_Point, bool]]:
+        """The points, and whether the stability changes at each."""
+        along = np.eye(len(self.first))[-1] * self.span
+        point, length = self.corrected(self.first, along), _LONGEST / 4
+        if point is None:
+            raise ComputationError("the steady state at start is not isolated; start elsewhere")
+        yield point, False
+        for _ in range(MAX_POINTS):
+            units, guess = self.units(point.place), point.place + length * point.tangent
+            last = not low < guess[-1] < high
+            if last:
+                bound = np.clip(guess[-1], low, high)
+                guess = point.place + (bound - point.place[-1]) / point.tangent[-1] * point.tangent
+            direction = along * np.sign(point.tangent[-1] * self.span) if last else point.tangent
+            new = self.corrected(guess, direction)
+            # A sharp turn may be a jump to another branch.
+            good = new is not None and (new.tangent / units) @ (point.tangent / units) > 0.95
+            good = good and np.linalg.norm((new.place - guess) / units) < length / 4  # pyright: ignore[reportOptionalMemberAccess]
+            negative = new is not None and np.any((new.place / units)[:-1] < -1e-9)
+            if new is None or not good or negative:
+                length /= 2
+                if length > _SHORTEST:
+                    continue
+                if negative:
+                    return
+                raise ComputationError(f"the branch cannot be followed past {point.place[-1]:.6g}")
+            if (new.growth < 0) != (point.growth < 0):
+                yield self.change_between(point, new), True
+            yield new, False
+            if last:
+                return
+            point, length = new, min(1.5 * length, _LONGEST)
+        raise ComputationError(
+            f"the branch is longer than {MAX_POINTS:,} points; it may be unbounded"
+        )
+
+    def change_between(self, a: _Point, b: _Point) -> _Point:
+        for _ in range(30):
+            middle = self.corrected((a.place + b.place) / 2, a.tangent)
+            if middle is None:  # two branches cross here, to within rounding
+                break
+            a, b = (middle, b) if (middle.growth < 0) == (a.growth < 0) else (a, middle)
+        return min(a, b, key=lambda point: abs(point.growth))

@@ -1,0 +1,162 @@
+"""A run that is cut wherever an input or a condition on the clock changes anything.
+
+Within a piece all is smooth, so no solver can step over a change, and derivatives in its time
+come from those in the ends of the pieces.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ..model import Model
+from ..model.rate_laws import evaluate_constant
+from ..network import Operation
+from ..network.switches import Switched, with_switches
+from .inputs import AbstractInput, AbstractJump, AbstractSignal, Changes, Interpolated
+from .integrate import RESULTS, Failure, Resumption, Run, integrate
+from .ode import ODE
+from .system import Ramp
+
+
+class _Piece(NamedTuple):
+    start: Float[Array, ""]
+    end: Float[Array, ""]
+    first: Int[Array, ""]  # of its outputs
+    stop: Int[Array, ""]
+    jump: Int[Array, ""]  # which of the jumps happens at its start, counting from 1; or 0
+    index: Int[Array, ""]  # among the times of that jump
+
+
+def integrate_with_inputs(
+    model: Model, t0: Array, ts: Array, method: ODE, inputs: tuple[AbstractInput, ...]
+) -> tuple[Run, Float[Array, "times parameters"] | None]:
+    """The run; and the parameters at each time, if there are inputs."""
+    network, dtype = model.network, model.y0.dtype
+    inputs = jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, inputs)
+    signals = [each for each in inputs if isinstance(each, AbstractSignal)]
+    jumps = [each for each in inputs if isinstance(each, AbstractJump)]
+    driven = [each.name for each in signals]
+    changes = any(isinstance(each, Changes) for each in jumps)
+    varying = network.parameters if changes else {*driven, *network.followers(driven)}
+    conditions, switched = (
+        with_switches(network).conditions,
+        with_switches(network, frozenset(varying)),
+    )
+    if not inputs and not conditions:
+        return integrate(model, t0, ts, method), None
+
+    cuts = [*(each.cuts for each in signals), *(_moment(model, x) for x in conditions)]
+    pieces, width = _cut(t0, ts, cuts, jumps)
+    if method.max_step is None:
+        longest = jnp.inf if switched.network.autonomous else (ts[-1] - t0) / 100
+        method = eqx.tree_at(
+            lambda x: x.max_step, method, jnp.asarray(longest, dtype), is_leaf=lambda x: x is None
+        )
+    valid = jnp.all(jnp.diff(ts, prepend=t0[None]) >= 0)
+    for each in inputs:
+        valid &= jnp.all(jnp.diff(each.times) >= 0) & jnp.isfinite(each.cuts).all()
+
+    def advance(carry: tuple[Model, Array], piece: _Piece) -> tuple[tuple, tuple]:
+        before, largest = carry
+        effects = [lambda x, _: x, *(each.apply for each in jumps)]
+        before = jax.lax.switch(piece.jump, effects, before, piece.index)
+        now, ramp = _driven(before, model, signals, piece.start)
+        outputs = piece.first + jnp.arange(width + 1)
+        times = jnp.where(outputs < piece.stop, ts[outputs], piece.end)
+        middle = jax.lax.stop_gradient(piece.start + piece.end) / 2
+        # A species that has decayed to a trace is not followed ever further down.
+        resumption = Resumption(least_scale=1e-3 * largest, ramp=ramp)
+        run = integrate(_set(now, switched, middle), piece.start, times, method, resumption)
+        values = jnp.broadcast_to(now.values, (width + 1, len(now.values)))
+        if ramp is not None:
+            elapsed = (times - piece.start)[:, None]
+            run = run._replace(ys=run.ys + elapsed * ramp.y[None])
+            values = values + elapsed * ramp.values[None, : len(now.values)]
+        after = _with(now, now.values, run.ys[-1])
+        return (after, jnp.maximum(largest, jnp.abs(now.y0))), (run, values)
+
+    _, (runs, values) = jax.lax.scan(advance, (model, jnp.abs(model.y0)), pieces)
+    owner = jnp.searchsorted(pieces.first, jnp.arange(len(ts)), side="right") - 1
+    place = owner, jnp.arange(len(ts)) - pieces.first[owner]
+    failed = jnp.argmax(runs.failure != int(Failure.NONE))
+    result = jax.tree.map(lambda x: x[failed], runs.result)
+    run = Run(
+        runs.ys[place],
+        RESULTS.where(valid, result, RESULTS.nonfinite_input),
+        jnp.where(valid, runs.failure[failed], int(Failure.TIMES)),
+        jax.tree.map(lambda x: x.sum(dtype=x.dtype), runs.stats),
+    )
+    return run, values[place] if signals or changes else None
+
+
+def _cut(t0: Array, ts: Array, cuts: list[Array], jumps: list[AbstractJump]) -> tuple[_Piece, int]:
+    """The pieces, and the most outputs that any has.
+
+    Shapes cannot depend on the times. So a piece also starts at every `width`-th output, which
+    keeps the work in proportion to the cuts plus the outputs.
+    """
+    times = jnp.concatenate([t0[None], *cuts, *(each.times for each in jumps)])
+    counts = [1 + sum(map(len, cuts)), *(len(each.times) for each in jumps)]
+    jump = np.repeat(np.arange(len(counts)), counts)
+    index = np.concatenate([np.arange(count) for count in counts])
+    jump = jnp.where((times >= t0) & (times <= ts[-1]), jump, 0)
+    first = jnp.searchsorted(*jax.lax.stop_gradient((ts, times)))
+    times = jnp.where(times < t0, t0, jnp.where(times > ts[-1], ts[-1], times))
+
+    width = -(-len(ts) // len(times))
+    marks = np.arange(width, len(ts), width)
+    times, first = jnp.concatenate([times, ts[marks]]), jnp.concatenate([first, marks])
+    jump, index = (jnp.pad(x, (0, len(marks))) for x in (jump, index))
+    order = jnp.lexsort((jax.lax.stop_gradient(times), first))
+    start, first, jump, index = (x[order] for x in (times, first, jump, index))
+    end, stop = jnp.append(start[1:], ts[-1]), jnp.append(first[1:], len(ts))
+    return _Piece(start, end, first, stop, jump, index), width
+
+
+def _moment(model: Model, condition: Operation) -> Float[Array, " 1"]:
+    """When the two sides, which are linear in time, are equal."""
+    left, right = condition.operands
+    gap = Operation("+", (left, Operation("-", (right,))))
+    zero = jnp.zeros((), model.y0.dtype)
+    value, slope = jax.jvp(
+        lambda t: evaluate_constant(gap, model.__getitem__, zero.dtype, t), (zero,), (zero + 1,)
+    )
+    return (-value / jnp.where(slope == 0, 1, slope))[None]
+
+
+def _set(model: Model, switched: Switched, t: Array) -> Model:
+    """The model with its conditions fixed as they are at `t`."""
+    states = [evaluate_constant(x, model.__getitem__, t.dtype, t) for x in switched.conditions]
+    values = jnp.concatenate([model.values, jnp.asarray(states, t.dtype)])
+    return Model(switched.network, values, model.y0, dtype=t.dtype)
+
+
+def _driven(
+    model: Model, own: Model, signals: list[AbstractSignal], t: Array
+) -> tuple[Model, Ramp | None]:
+    """The model with its signals' values just after `t`, and their slopes."""
+    network = model.network
+    changed = model.replace({each.name: each.at(t, own[each.name]) for each in signals})
+    # A parameter may set an initial value, but that must not reset a species in mid-run.
+    constant = np.array([name in network.constant for name in network.species])
+    changed = _with(model, changed.values, jnp.where(constant, changed.y0, model.y0))
+    slopes = {each.name: each.slope(t) for each in signals if isinstance(each, Interpolated)}
+    if not slopes:
+        return changed, None
+
+    def placed(index: dict[str, int], like: Array) -> Array:
+        known = [name for name in slopes if name in index]
+        places = np.array([index[name] for name in known], int)
+        return jnp.zeros_like(like).at[places].set(jnp.asarray([slopes[x] for x in known], t.dtype))
+
+    return changed, Ramp(
+        placed(network.parameter_index, model.values), placed(network.species_index, model.y0)
+    )
+
+
+def _with(model: Model, values: Array, y0: Array) -> Model:
+    return jax.tree.unflatten(jax.tree.structure(model), (values, y0))
