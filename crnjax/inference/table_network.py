@@ -114,7 +114,7 @@ class TableNetwork:
         model, time = self.model(start), 0.0
         atol = _ATOL * np.append(self.table.counts[self.table.members[0]], np.ones(self.count))
         method = ODE(_RTOL, atol, max_steps=_MAX_STEPS)
-        theta, imbalance, reviving = start, np.inf, False
+        best = End(start, start, np.zeros(0), False, np.inf, time)
         for end in _STAGE_ENDS:
             solution = simulate(model, [end - time], method, throw=False)
             if not solution.ok:
@@ -123,10 +123,14 @@ class TableNetwork:
             state, time = np.maximum(np.abs(solution.ys[0]), atol * 1e-3), end
             model, theta = model.replace(y0=state), state[-self.count :]
             imbalance, reviving = self._imbalance(theta)
-            if imbalance < _EXACT and not reviving:
+            # Where parameters grow without bound, rounding in the end outweighs the progress.
+            if best.converged and imbalance > best.imbalance:
                 break
-        weights, converged = self.weights(theta), imbalance < _CONVERGED and not reviving
-        return End(start, theta, weights / weights.sum(), bool(converged), imbalance, time)
+            weights, converged = self.weights(theta), imbalance < _CONVERGED and not reviving
+            best = End(start, theta, weights / weights.sum(), converged, imbalance, time)
+            if converged and imbalance < _EXACT:
+                break
+        return best
 
     def _imbalance(self, theta: Theta) -> tuple[float, bool]:
         """How far the fit is from the completed data, and whether a scarce parameter would grow."""

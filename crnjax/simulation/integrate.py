@@ -17,7 +17,7 @@ from ..solvers import Dopri5, Probe, StepController, Switching
 from ..solvers.adjoints import PlainLoop
 from ..solvers.replay import RECORDED_STEPS, pull_back
 from ..solvers.solver import AbstractLaneSolver
-from ..solvers.switching import prefers_bdf
+from ..solvers.switching import WAITING_COST, implicit_costs, prefers_bdf
 from .ode import ODE, tolerances
 from .scale import first_step, initial_speed, species_scale
 from .system import Ramp, ReactionSystem
@@ -132,10 +132,19 @@ def _solve(
     ours = isinstance(solver, AbstractLaneSolver)
     if not ours or method.adjoint_solves:
         atol = atol.min()  # these use it for states of other shapes too
+    # Waits would count against a limit on the steps that the user set.
+    free = all(x is None for x in (method.dt, method.adjoint, method.max_steps))
+    patient = (
+        isinstance(solver, Switching)
+        and free
+        and implicit_costs(system, len(y0))[solver.multistep] > WAITING_COST
+    )
     if ours:
         unprobed = mode == "value" or method.adjoint_solves or method.dt is not None
         probe = None if unprobed else Probe(scale, atol / rtol)
-        solver = solver.with_options(dense=len(ts) > 1, probe=probe, end=span, rtol=rtol, atol=atol)
+        solver = solver.with_options(
+            dense=len(ts) > 1, probe=probe, end=span, rtol=rtol, atol=atol, patient=patient
+        )
 
     dt0 = resumed.first_step
     longest = jnp.inf if system.autonomous else span / 100
@@ -145,6 +154,7 @@ def _solve(
         max_step=longest if method.max_step is None else method.max_step.astype(dtype),
         first_step=first_step(speed, span, scale, rtol) if dt0 is None else dt0,
         floor=None if method.adjoint_solves else _floor(model, (atol + rtol * scale).max()),
+        patient=patient,
     )
     if method.dt is not None:
         controller = diffrax.ConstantStepSize()
@@ -180,7 +190,10 @@ def _floor(model: Model, tolerance: Array) -> Array | None:
 def _by_diffrax(problem: tuple, solver: Any, controller: Any, method: ODE, mode: Mode) -> tuple:
     """The states, the result and the statistics of the problem (system, y0, ts)."""
     (system, y0, ts), adjoint = problem, method.adjoint
-    saveat = diffrax.SaveAt(ts=ts) if len(ts) > 1 else diffrax.SaveAt(t1=True)
+    patient = getattr(controller, "patient", False)
+    saveat = diffrax.SaveAt(
+        ts=ts if len(ts) > 1 else None, t1=len(ts) == 1, controller_state=patient
+    )
     if mode == "value" or (mode == "forward" and adjoint is None):
         adjoint = PlainLoop(saveat)
     elif adjoint is None or adjoint == diffrax.RecursiveCheckpointAdjoint():
@@ -188,12 +201,15 @@ def _by_diffrax(problem: tuple, solver: Any, controller: Any, method: ODE, mode:
     # DirectAdjoint compiles one nested loop for each factor of 16 in the limit.
     limit = 16**4 if isinstance(adjoint, diffrax.DirectAdjoint) else MAX_STEPS
     dt0 = None if method.dt is None else method.dt.astype(y0.dtype)
-    solution = diffrax.diffeqsolve(
+    solution: Any = diffrax.diffeqsolve(
         diffrax.ODETerm(system), solver, jnp.zeros_like(ts[0]), ts[-1], dt0, y0,
         saveat=saveat, stepsize_controller=controller, adjoint=adjoint,
         max_steps=method.max_steps or limit, throw=False,
     )  # fmt: skip
-    return solution.ys, solution.result, {name: solution.stats[name] for name in _STATS}
+    accepted, rejected = (solution.stats[name] for name in _STATS[1:])
+    rejected -= solution.controller_state.waits if patient else 0
+    counts = accepted + rejected, accepted, rejected
+    return solution.ys, solution.result, dict(zip(_STATS, counts, strict=True))
 
 
 @eqx.filter_custom_vjp

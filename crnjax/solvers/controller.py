@@ -1,9 +1,10 @@
 """The choice of step sizes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import diffrax
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optimistix
@@ -14,6 +15,7 @@ from ..kernels.rows import computed_once, max_rows
 from .system import PerLane, States, flatten
 
 _SAFETY, _LEAST_FACTOR, _GREATEST_FACTOR = 0.9, 0.1, 10.0
+WAITING = -jnp.inf
 
 
 def _measure(
@@ -33,6 +35,11 @@ def error_for_growth(growth: Array, order: int) -> Array:
     return (_SAFETY / growth) ** order
 
 
+class ControllerState(NamedTuple):
+    step: Array  # the size of the next one, with which a solve can be resumed
+    waits: Array
+
+
 class StepController(diffrax.AbstractAdaptiveStepSizeController):
     """Keeps the error of every component, in every step, below `atol + rtol * |y|`.
 
@@ -47,6 +54,8 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         first_step: used if the solve has no `dt0`; by default a millionth of the time span.
         floor: a bound that the true solution stays above. Passing it fails with
             `nonlinear_divergence`.
+        patient: whether an error of `WAITING` asks for the same step again. diffrax counts that
+            as a rejection, so the state counts the waits.
     """
 
     rtol: Any  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -54,6 +63,7 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
     max_step: Any = jnp.inf
     first_step: Any = None
     floor: Any = None
+    patient: bool = eqx.field(default=False, static=True)
     norm: Callable[[PyTree], Array] = optimistix.max_norm  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def wrap(self, direction: Any) -> "StepController":
@@ -69,11 +79,10 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         args: Any,
         func: Callable,
         error_order: Any,
-    ) -> tuple[Any, Array]:
-        """The state is the size of the next step, with which a solve can be resumed."""
+    ) -> tuple[Any, ControllerState]:
         step = next(x for x in (dt0, self.first_step, 1e-6 * (t1 - t0)) if x is not None)
         step = jax.lax.stop_gradient(jnp.minimum(step, self.max_step))
-        return t0 + step, step.astype(jnp.result_type(t0))
+        return t0 + step, ControllerState(step.astype(jnp.result_type(t0)), jnp.int32(0))
 
     def adapt_step_size(
         self,
@@ -108,5 +117,12 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
             # A runaway can outpace the clock's resolution before it gets as far as the floor.
             below = lowest < jnp.where(stalled, 1e-7, 1) * self.floor
             result = results.where(below, results.nonlinear_divergence, result)
-        step = jnp.maximum(step, shortest)
-        return accepted, start, start + step, False, jax.lax.stop_gradient(step), result
+        step, waits = jax.lax.stop_gradient(jnp.maximum(step, shortest)), controller_state.waits
+        end = start + step
+        if self.patient:
+            waiting = states[2][0] == WAITING
+            step, end = jnp.where(waiting, controller_state.step, step), jnp.where(waiting, t1, end)
+            result, waits = results.where(waiting, results.successful, result), waits + waiting
+            # A member that has failed must not look as if others should wait for it.
+            end = jnp.where(result == results.successful, end, start)
+        return accepted, start, end, False, ControllerState(step, waits), result

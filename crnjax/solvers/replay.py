@@ -79,7 +79,9 @@ def pull_back(
         )  # fmt: skip
         running = start.running & (solution.result == RESULTS.max_steps_reached)
         state = solution.solver_state._replace(cache=None)
-        end = _Checkpoint(solution.ts[0], solution.ys[0], solution.controller_state, state, running)
+        end = _Checkpoint(
+            solution.ts[0], solution.ys[0], solution.controller_state.step, state, running
+        )
         return end, solution
 
     def visit(carry: tuple) -> tuple:
@@ -133,12 +135,11 @@ def _sweep(
     adjoint: _Adjoint,
     cache: PyTree,
 ) -> tuple[_Adjoint, PyTree]:
-    """Go back over the first `count` steps. Under `vmap`, members with fewer wait their turn."""
-    most = eqxi.unvmap_max(count)
+    """Go back over the first `count` steps. Under `vmap`, members with fewer idle at the end."""
 
     def retreat(done: Array, carry: tuple[_Adjoint, PyTree]) -> tuple[_Adjoint, PyTree]:
         adjoint, cache = carry
-        index, active = most - 1 - done, most - 1 - done < count
+        index, active = jnp.maximum(count - 1 - done, 0), done < count
         record = jax.tree.map(lambda x: row(x, index), tape.infos["record"])
         t0, t1 = (jnp.where(active, row(tape.ts, index + k), 0) for k in (0, 1))
         within = None
@@ -157,7 +158,7 @@ def _sweep(
         )
         return adjoint._replace(state=state, system=of_system), cache
 
-    return jax.lax.fori_loop(0, most, retreat, (adjoint, cache))
+    return jax.lax.fori_loop(0, eqxi.unvmap_max(count), retreat, (adjoint, cache))
 
 
 def _collect_outputs(

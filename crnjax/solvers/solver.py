@@ -13,11 +13,12 @@ from jaxtyping import Array, PyTree
 from ..kernels.lanes import Mode, count_lanes, lanewise, widen
 from ..kernels.rows import computed_once
 from . import bdf
+from .controller import WAITING
 from .explicit import explicit_step
 from .probe import Probe, Variables, variables_after
 from .rosenbrock import rosenbrock_step
 from .step import PolynomialInterpolation, Step
-from .switching import count, either, implicit_costs
+from .switching import count, either, implicit_costs, waiting
 from .system import (
     AbstractSystem,
     PerLane,
@@ -31,6 +32,7 @@ from .system import (
 
 class SolverState(NamedTuple):
     tally: Array | None  # negative while the method is implicit
+    switched: Array | None  # 1 once it has been
     perturbation: Variables | None
     history: bdf.History | None
     cache: bdf.Cache | None
@@ -63,6 +65,8 @@ class AbstractLaneSolver(diffrax.AbstractAdaptiveSolver):
     # The controller's, by which a multistep method chooses its order and judges its iterations.
     rtol: Any = eqx.field(default=1e-6, kw_only=True)
     atol: Any = eqx.field(default=1e-12, kw_only=True)
+    # Whether the controller is `patient`, so that a lane may wait for others.
+    patient: bool = eqx.field(default=False, static=True, kw_only=True)
     # If set, dense output holds a `Record` of each step; if true, with its polynomial.
     records: bool | None = eqx.field(default=None, static=True, kw_only=True)
 
@@ -98,7 +102,7 @@ class AbstractLaneSolver(diffrax.AbstractAdaptiveSolver):
         if self.probe is not None:
             differences = None if history is None else jnp.zeros_like(history.differences)
             perturbation = Variables(self.probe.start(), differences)
-        return SolverState(tally, perturbation, history, cache)
+        return SolverState(tally, tally, perturbation, history, cache)
 
     def step(
         self,
@@ -280,7 +284,17 @@ def _step(
 ) -> tuple[PyTree, PyTree, Array | None, SolverState]:
     lanes = count_lanes((solver, system, t, h, y0, state))
     t, h, y0, state = jax.tree.map(lambda x: widen(x, lanes), (t, h, y0, state))
-    y, (tally, perturbation, history, cache) = flatten(y0, (lanes,)), state
+    y, (tally, switched, perturbation, history, cache) = flatten(y0, (lanes,)), state
+    waits = None
+    if (
+        solver.patient
+        and mode == "value"
+        and lanes > 1
+        and tally is not None
+        and switched is not None
+    ):
+        waits = waiting(tally, switched, h)
+        h = jnp.where(waits, 0, h)
 
     # The probe only steers the step size, so it has no part in the step's own derivative.
     probe = solver.probe if mode == "value" else None
@@ -291,39 +305,30 @@ def _step(
                 solver, implicit, mode == "reverse", t, h, history, cache, system, start
             )
 
+        start, extra, stiffness, following = _variables(y, history), 0, 0, perturbation
         if probe is None or perturbation is None:
-            step, extra, stiffness, following = (
-                step_from(_variables(y, history)),
-                0,
-                0,
-                perturbation,
-            )
+            step = step_from(start)
         else:
-            step, extra, stiffness, following = probe.follow(
-                step_from, _variables(y, history), perturbation
-            )
+            step, extra, stiffness, following = probe.follow(step_from, start, perturbation)
         allowed = _allowed(solver, jnp.maximum(jnp.abs(y), jnp.abs(step.y1)))
         error = jnp.abs(step.error) if step.verdict is None else step.verdict[None] * allowed
         stiffness = jnp.maximum(stiffness, step.stiffness(1.0 if implicit else allowed))
-        return (
-            step.y1,
-            jnp.maximum(error, extra),
-            step.polynomial,
-            stiffness,
-            following,
-            step.history,
-        )
+        error = jnp.maximum(error, extra)
+        return step.y1, error, step.polynomial, stiffness, following, step.history
 
     y1, error, polynomial, stiffness, perturbation, history = _by_method(solver, tally, attempt, h)
-    if tally is not None:
+    if tally is not None and switched is not None:
         steps_left = jnp.inf if solver.end is None else (solver.end - t) / h
         tally = count(
             tally, stiffness, implicit_costs(system, len(y))[solver.multistep], steps_left
         )
+        switched = jnp.where(tally < 0, 1, switched)
     if (overshoot := system.overshoot(*jax.lax.stop_gradient((t + h, y, y1)))) is not None:
         error = jnp.maximum(error, overshoot)
+    if waits is not None:
+        error = jnp.where(waits[None], WAITING, error)
     y1, error = (unflatten(computed_once(x), y0, (lanes,)) for x in (y1, error))
-    state = _steering(SolverState(tally, perturbation, history, None))
+    state = _steering(SolverState(tally, switched, perturbation, history, None))
     return y1, jax.lax.stop_gradient(error), polynomial, state
 
 

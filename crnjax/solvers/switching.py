@@ -16,6 +16,8 @@ _BDF_STEPS, _SHARED = 2.2, 12
 # Rodas5P gains several times from running in lanes, which BDF cannot. It is kept up to this
 # size, unless one of its steps costs more than this many explicit ones.
 _LANES_RANK, _LANES_COST = 70, 15
+# From this cost of an implicit step, in explicit ones, it pays for lanes to wait for each other.
+WAITING_COST = 4
 
 
 def either(
@@ -40,6 +42,14 @@ def either(
     any_implicit = jnp.any(implicit_h != 0)
     outcome = jax.lax.cond(jnp.any(explicit_h != 0) | ~any_implicit, explicit, unused)
     return jax.lax.cond(any_implicit, with_implicit, lambda outcome: outcome, outcome)
+
+
+def waiting(tally: PerLane, switched: PerLane, h: PerLane) -> Bool[Array, " lanes"]:
+    """The implicit lanes, for as long as some other has yet to make its first switch.
+
+    An implicit step costs as much for one lane as for all, so they had better take them together.
+    """
+    return (tally < 0) & (h != 0) & jnp.any((switched == 0) & (h != 0))
 
 
 def implicit_costs(system: AbstractSystem, size: int) -> tuple[float, float]:
@@ -68,7 +78,12 @@ def count(tally: PerLane, stiffness: PerLane, cost: float, steps_left: Any) -> P
         tally: the steps that favoured the other method; negative while the method is implicit.
         stiffness: the step size times the fastest rate, squared.
     """
-    explicit = tally + jnp.minimum(stiffness, 1) ** 3
+    # The dearer a vain try is, the more it takes steps that are plainly held back by stability.
+    caution = min(max(cost / 3, 1), 4)
+    held = jnp.maximum(
+        jnp.minimum(stiffness / caution, 1) ** 3, jnp.minimum(stiffness, 1) ** 3 / caution
+    )
+    explicit = tally + held
     implicit = jnp.where(stiffness < (cost / 3) ** 2, tally - 1, jnp.minimum(tally + 1, -1))
     return jnp.where(
         tally < 0,

@@ -11,7 +11,7 @@ import crnjax as crn
 from crnjax.model.kinetics import kinetics
 from crnjax.simulation.system import ReactionSystem
 from crnjax.solvers import BDF, Dopri5, replay
-from crnjax.solvers.switching import prefers_bdf
+from crnjax.solvers.switching import WAITING_COST, implicit_costs, prefers_bdf
 
 TS = np.array([0.0, 1e-3, 0.03, 1.0, 1.0, 5.0])
 
@@ -64,6 +64,23 @@ def test_values_and_gradients(size, large):
     ends = [(solve(logs + d * along, y0 + d * across) * weights).sum() for d in (1e-4, -1e-4)]
     slope = of_logs[-1] @ along + of_starts[-1] @ across
     assert_allclose(slope, (ends[0] - ends[1]) / 2e-4, rtol=3e-5)
+
+
+def test_members_that_wait_for_each_other_get_what_they_would_alone():
+    """One never turns stiff, and one fails before it would."""
+    model, _ = random_network(14)
+    assert implicit_costs(ReactionSystem(model.network, model.values, 0.0), 14)[0] > WAITING_COST
+
+    def run(speed):
+        changed = crn.Model(model.network, model.values * speed, model.y0)
+        return crn.simulate(changed, [5.0], throw=False)
+
+    speeds, alone = jnp.array([1, 1e-6, -1, 30]), jax.jit(run)
+    together = jax.jit(jax.vmap(run))(speeds)
+    assert together.ok.tolist() == [True, True, False, True]
+    for member in (0, 1, 3):
+        assert_allclose(together.ys[member], alone(speeds[member]).ys, rtol=1e-9, atol=1e-15)
+        assert together.stats["num_steps"][member] == alone(speeds[member]).stats["num_steps"]
 
 
 def test_the_dense_algebra_that_accelerators_take(monkeypatch):
