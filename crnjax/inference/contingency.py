@@ -115,10 +115,14 @@ def _coded(column: "pandas.Series") -> tuple[list, Int[np.ndarray, " rows"]]:
         column = column.cat.remove_unused_categories()
         return column.cat.categories.tolist(), column.cat.codes.to_numpy(int)
     codes, spellings = pandas.factorize(column)
-    meanings = _without_case([_meaning(x) for x in spellings.tolist()])
-    levels = sorted({x for x in meanings if x is not None}, key=lambda x: (isinstance(x, str), x))
+    meanings = _without_case([_meaning(x) for x in spellings.tolist()], np.bincount(codes[codes >= 0]))
+    levels = sorted({x for x in meanings if x is not None}, key=_natural)
     index = {level: place for place, level in enumerate(levels)}
     return levels, np.array([*(index.get(x, -1) for x in meanings), -1])[codes]
+
+
+def _natural(level: Any) -> tuple:
+    return (1, level.casefold(), level) if isinstance(level, str) else (0, level)
 
 
 def _meaning(value: Any) -> Any:
@@ -130,10 +134,10 @@ def _meaning(value: Any) -> Any:
     return value if isinstance(value, float) else None if text.lower() in _MISSING else text
 
 
-def _without_case(values: list) -> list:
+def _without_case(values: list, uses: np.ndarray) -> list:
     """Yes, yes and YES are one level. Genotypes such as AA, Aa and aa, or AaBb, are not."""
     spellings: dict[str, list[str]] = {}
-    for value in values:
+    for value in (values[i] for i in np.argsort(-uses, kind="stable")):
         if isinstance(value, str):
             spellings.setdefault(value.lower(), []).append(value)
 
@@ -143,6 +147,6 @@ def _without_case(values: list) -> list:
         word, forms = value.lower(), spellings[value.lower()]
         is_word = word in ("no", "on") or len(set(word)) > 2
         plain = {word, word.upper(), word.capitalize(), word.title()}.issuperset(forms)
-        return min(forms) if is_word and plain else value
+        return forms[0] if is_word and plain else value
 
     return list(map(usual, values))

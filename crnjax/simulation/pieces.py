@@ -4,6 +4,7 @@ Within a piece all is smooth, so no solver can step over a change, and derivativ
 come from those in the ends of the pieces.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
@@ -62,7 +63,7 @@ def integrate_with_inputs(
 
     def advance(carry: tuple[Model, Array], piece: _Piece) -> tuple[tuple, tuple]:
         before, largest = carry
-        effects = [lambda x, _: x, *(each.apply for each in jumps)]
+        effects = [lambda x, _: x, *(partial(type(each).apply, each) for each in jumps)]
         before = jax.lax.switch(piece.jump, effects, before, piece.index)
         now, ramp = _driven(before, model, signals, piece.start)
         outputs = piece.first + jnp.arange(width + 1)
