@@ -13,12 +13,32 @@ if TYPE_CHECKING:
     from .model import Model
     from .network import Network, Reaction
     from .perceptron import GeneCircuit, GenePerceptron
-    from .simulation import ODE, Solution, branch, ensemble, inputs, simulate, steady_state
+    from .simulation import (
+        CLE,
+        ODE,
+        SSA,
+        Hybrid,
+        expectation,
+        gradient,
+        linear_noise,
+        Solution,
+        branch,
+        ensemble,
+        inputs,
+        simulate,
+        steady_state,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
     "EM",
     "ODE",
+    "CLE",
+    "SSA",
+    "Hybrid",
+    "expectation",
+    "gradient",
+    "linear_noise",
     "ComputationError",
     "EProjection",
     "GeneCircuit",

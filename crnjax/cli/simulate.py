@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ..errors import InputError, UnknownNameError
+from .sample import report_paths, sample_paths
 from .shell import JsonOption, PlotOption, abridged, check_outputs, print_json, print_table
 
 MAX_VALUES = 10**7
@@ -28,6 +29,17 @@ def simulate(
     show: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Print and plot only this species or observable."),
+    ] = None,
+    method: Annotated[
+        str,
+        typer.Option(metavar="ode|ssa|cle", help="Deterministic, exact stochastic, or Langevin."),
+    ] = "ode",
+    samples: Annotated[
+        int | None, typer.Option(min=1, help="Stochastic paths; 100 by default.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the stochastic paths.")] = 0,
+    volume: Annotated[
+        float | None, typer.Option(help="Molecules at concentration 1; 1 by default.")
     ] = None,
     rtol: Annotated[float, typer.Option(help="The relative tolerance.")] = 1e-6,
     atol: Annotated[
@@ -69,16 +81,27 @@ def simulate(
     if log_time:
         ts[1:] = np.geomspace(time, 1e-9 * time, points - 1)[::-1]
 
+    # BioNetGen starts the names of the functions that it makes up with an underscore.
+    public = [name for name in model.observables if not name.startswith("_")]
+    scales = {"log_time": log_time, "log_values": log_values}
+    if method.lower() in ("ssa", "cle"):
+        stochastic = getattr(crn, method.upper())(1.0 if volume is None else volume)
+        paths = sample_paths(model, ts, stochastic, samples or 100, seed)
+        if plot is not None:
+            crn.plot.save(crn.plot.bands(paths, show or public, title=file.name, **scales), plot)
+        return report_paths(file.name, paths, show or [*model.species, *public], csv, as_json)
+    if method.lower() != "ode":
+        raise InputError(f"--method must be ode, ssa or cle, got {method!r}")
+    if samples is not None or volume is not None:
+        raise InputError("--samples and --volume go with --method ssa or cle")
+
     solution = crn.simulate(model, ts, crn.ODE(rtol, atol))
     columns = dict(zip(model.species, np.asarray(solution.ys).T, strict=True))
     observables = dict(zip(model.observables, np.asarray(solution.observed).T, strict=True))
-    # BioNetGen starts the names of the functions that it makes up with an underscore.
-    public = [name for name in observables if not name.startswith("_")]
     if csv is not None:
         with replacing(csv) as draft:
             solution.to_dataframe().to_csv(draft)
     if plot is not None:
-        scales = {"log_time": log_time, "log_values": log_values}
         crn.plot.save(crn.plot.solution(solution, show or public, title=file.name, **scales), plot)
     if as_json:
         report = {"species": model.species, "ts": ts, "ys": solution.ys, "observables": observables}

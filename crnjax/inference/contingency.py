@@ -66,7 +66,8 @@ class Contingency:
         """For each cell, the cell of the marginal table on `axes` that it falls in."""
         if len(axes) == 0:
             return np.zeros(self.size, int)
-        return np.ravel_multi_index(self.coordinates[list(axes)], [self.shape[i] for i in axes])
+        shape = [self.shape[i] for i in axes]
+        return np.asarray(np.ravel_multi_index(self.coordinates[list(axes)], shape))
 
     @cached_property
     def members(self) -> tuple[Int[np.ndarray, " outcomes"], Int[np.ndarray, " outcomes"]]:
@@ -115,7 +116,9 @@ def _coded(column: "pandas.Series") -> tuple[list, Int[np.ndarray, " rows"]]:
         column = column.cat.remove_unused_categories()
         return column.cat.categories.tolist(), column.cat.codes.to_numpy(int)
     codes, spellings = pandas.factorize(column)
-    meanings = _without_case([_meaning(x) for x in spellings.tolist()], np.bincount(codes[codes >= 0]))
+    meanings = _without_case(
+        [_meaning(x) for x in spellings.tolist()], np.bincount(codes[codes >= 0])
+    )
     levels = sorted({x for x in meanings if x is not None}, key=_natural)
     index = {level: place for place, level in enumerate(levels)}
     return levels, np.array([*(index.get(x, -1) for x in meanings), -1])[codes]

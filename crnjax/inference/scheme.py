@@ -89,6 +89,9 @@ class AbstractScheme(AbstractCompiler):
         theta0 = self.theta0 if theta0 is None else theta0
         base = self.base if base is None else base
         moves = None if self.chooses_moves else self.problem.moves
+        return self._rebuilt(moves, base, theta0, observed, x0)
+
+    def _rebuilt(self, moves: Any, base: Any, theta0: Any, observed: Any, x0: Any) -> Self:
         copy = object.__new__(type(self))
         vars(copy).update(
             self._fields(self.problem, moves, self.base.dtype, base, theta0, observed, x0)

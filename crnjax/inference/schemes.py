@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ..errors import InputError
 from ..model import Model
@@ -20,6 +20,7 @@ from .observation import Grouped
 from .problem import Problem, checked_names, integer_matrix
 from .reactions import compile_problem
 from .results import Fit
+from .sampling import Cells, run_cells, sample_posterior
 from .scheme import AbstractScheme, failures
 
 Names = Sequence[str] | None
@@ -100,6 +101,20 @@ class EProjection(AbstractScheme):
     @property
     def prior(self) -> Float[Array, " outcomes"]:
         return self.base
+
+    def sample(
+        self, *, key: PRNGKeyArray, samples: int = 1000, time: Any = None
+    ) -> Int[Array, "samples outcomes"]:
+        """Independent draws of the whole counts, given the observations, by running the network.
+
+        Each outcome is Poisson with the mean `prior` before the observations. The moves are a
+        Markov basis, or if they were given they must be shown to connect what one does.
+
+        Args:
+            time: for which each chain runs. By default it is found from trial chains, which
+                cannot be done under `jit`.
+        """
+        return sample_posterior(self, key, samples, time)
 
     def replace(self, *, prior: Any = None, **changes: Any) -> Self:
         """A copy with another `prior`, `observed` or `x0`, which may be traced."""
@@ -237,6 +252,14 @@ class EM(AbstractScheme):
         network = Network(model.network.reactions[reactions], model.species, constant=constant)
         kept = np.array([model.network.parameter_index[name] for name in network.parameters], int)
         return Model(network, model.values[kept], model.y0, dtype=model.y0.dtype)
+
+    def hybrid(self, ts: Any, *, cells: int, key: PRNGKeyArray, throw: bool = True) -> Cells:
+        """Many cells with whole counts of the outcomes, which share continuous parameters.
+
+        This is section 5.3 of the paper. With many cells the parameters reach a maximum of the
+        Poisson likelihood, even where the observations are not grouped counts.
+        """
+        return run_cells(self, ts, cells, key, throw)
 
     def fit(
         self, *, key: PRNGKeyArray, starts: int = 32, method: ODE | None = None, throw: bool = True

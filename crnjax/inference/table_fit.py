@@ -65,7 +65,7 @@ class TableFit:
 
     @property
     def latent(self) -> list[str]:
-        seen = self.table.patterns.any(axis=0)
+        seen = np.ravel(self.table.patterns.any(axis=0))
         return [name for name, is_seen in zip(self.levels, seen, strict=True) if not is_seen]
 
     @property
@@ -113,7 +113,7 @@ class TableFit:
 
     @property
     def identified(self) -> bool:
-        return not (self.parameters["note"] == "not identified").any()
+        return "not identified" not in set(self.parameters["note"])
 
     @cached_property
     def parameters(self) -> "pandas.DataFrame":

@@ -70,7 +70,7 @@ def saturated_log_likelihood(table: Contingency) -> float:
 
 
 class Coding:
-    """The model's coefficients: each compares levels with the first ones, as in R or statsmodels."""
+    """The model's coefficients: each compares levels with the first ones, as in R."""
 
     def __init__(self, table: Contingency, terms: Sequence[Term]):
         effects, variables = _effects(table, map(table.axes, terms)), list(table.levels.items())
@@ -86,7 +86,9 @@ class Coding:
                 table.coordinates[list(effect)] - 1,
             )
             rows.append(np.flatnonzero((places >= 0).all(axis=0)))
-            columns.append(len(self.names) + np.ravel_multi_index(places[:, rows[-1]], shape))
+            columns.append(
+                len(self.names) + np.ravel(np.ravel_multi_index(places[:, rows[-1]], shape))
+            )
             # The first cell that has a coefficient has no later one.
             self.cells += rows[-1][np.unique(columns[-1], return_index=True)[1]].tolist()
             labels = ([f"{variables[i][0]}[{x}]" for x in variables[i][1][1:]] for i in effect)

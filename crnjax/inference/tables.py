@@ -79,7 +79,9 @@ def fit_table(
             raise InputError(
                 f"the column {name!r} looks like counts: name it as the count, or else remove it"
             )
-    return fit_contingency(tabulate(frame[seen], counts, latent), terms, starts, key, progress)
+    return fit_contingency(
+        tabulate(frame.loc[:, seen], counts, latent), terms, starts, key, progress
+    )
 
 
 def fit_contingency(

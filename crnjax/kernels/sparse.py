@@ -62,8 +62,8 @@ class SparseMatrix:
 
     def __init__(self, matrix: Any):
         self.matrix = sparse.csr_array(matrix, dtype=float)
-        entries = self.matrix.tocoo()
-        self._tensor = SparseTensor(entries.coords, entries.data, np.shape(entries))
+        entries: Any = self.matrix.tocoo()
+        self._tensor = SparseTensor(entries.coords, entries.data, entries.shape)
 
     def rows(self, x: Sequence[Array] | Array, zero: Array) -> list[Array]:
         """The rows of the product, written out."""

@@ -49,6 +49,10 @@ class Kinetics:
         self.written_out = self.terms + in_laws <= MAX_WRITTEN_TERMS
 
     @cached_property
+    def stoichiometry(self) -> SparseMatrix:
+        return SparseMatrix(self._stoichiometry)
+
+    @cached_property
     def subspace(self) -> StoichiometricSubspace:
         return stoichiometric_subspace(self.network)
 
@@ -90,7 +94,7 @@ class Kinetics:
         if not self.written_out:
             return matrix @ (self._net_of_formulas @ self._formulas(values, t, y))
         zero = jnp.zeros((), y.dtype)
-        fluxes = self._written_fluxes(values, t, y)
+        fluxes = self.written_fluxes(values, t, y)
         return stack(matrix.rows(self._net.rows(fluxes, zero), zero), y.shape[1:])
 
     @property
@@ -149,7 +153,7 @@ class Kinetics:
         """The rate of every reaction."""
         return self._formulas(values, t, y)[np.argsort(self._formulas.order)]
 
-    def _written_fluxes(self, values: Values, t: ArrayLike, y: State) -> list[Array]:
+    def scope(self, values: Values, t: ArrayLike, y: State) -> Scope:
         species, parameters = self.network.species_index, self.network.parameter_index
 
         # The reverse derivative of unstacking is one stack; that of indexing pads every row.
@@ -158,7 +162,12 @@ class Kinetics:
         def lookup(name: str) -> Array:
             return state[species[name]] if name in species else numbers[parameters[name]]
 
-        scope = Scope(lookup, species.__contains__, jnp.asarray(t, y.dtype))
+        return Scope(lookup, species.__contains__, jnp.asarray(t, y.dtype))
+
+    def written_fluxes(self, values: Values, t: ArrayLike, y: State) -> list[Array]:
+        """The fluxes one by one, which the compiler can fuse with their uses."""
+        scope = self.scope(values, t, y)
+        lookup = scope.lookup
 
         def flux(reaction: Reaction) -> Array:
             orders = reaction.reactants if reaction.mass_action else ()

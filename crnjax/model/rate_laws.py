@@ -66,10 +66,14 @@ def evaluate(expression: Expression, scope: Scope, clipped: bool = False) -> Arr
                 evaluate(otherwise, _only_where(~holds, scope), clipped),
             )
         case Operation(name, operands):
-            values = (evaluate(each, scope, clipped) for each in operands)
-            if name in _CONDITIONS:
-                return _CONDITIONS[name](*values).astype(scope.time.dtype)
-            return (_OPERATIONS.get(name) or getattr(jnp, name))(*values)
+            return apply(name, *(evaluate(each, scope, clipped) for each in operands))
+
+
+def apply(name: str, *values: Array) -> Array:
+    """An operator or a function that needs no care at zero."""
+    if name in _CONDITIONS:
+        return _CONDITIONS[name](*values).astype(values[0].dtype)
+    return (_OPERATIONS.get(name) or getattr(jnp, name))(*values)
 
 
 def _only_where(taken: Array, scope: Scope) -> Scope:

@@ -159,6 +159,10 @@ class Network:
     def names(self) -> tuple[str, ...]:
         return self.species + self.parameters + tuple(self.observables)
 
+    def unused(self, word: str) -> str:
+        """A name for something of our own making, which is longer than any of the user's."""
+        return "_" * max(map(len, self.names)) + word
+
     def followers(self, parameters: Iterable[str]) -> set[str]:
         """The names whose values are derived from any of these, directly or not."""
         sources, found = set(parameters), set()

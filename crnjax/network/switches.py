@@ -1,4 +1,4 @@
-"""Conditions on the clock, such as `time > 5`, whose moment is known before a run."""
+"""A network as it is between two timed changes: conditions are fixed, and signals are lines."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from .network import Network, Reaction
 
 
 class Switched(NamedTuple):
-    """A network in which each such condition is one more parameter, after its own."""
+    """A network in which each condition on the clock, such as `time > 5`, is one more parameter."""
 
     network: Network
     conditions: tuple[Operation, ...]
@@ -20,7 +20,7 @@ def with_switches(network: Network, varying: frozenset[str] = frozenset()) -> Sw
     if network.autonomous:
         return Switched(network, ())
     switches: dict[Operation, str] = {}
-    prefix = "_" * max(map(len, network.names)) + "switch"
+    prefix = network.unused("switch")
 
     def replaced(expression: Expression) -> Expression:
         if not isinstance(expression, Operation):
@@ -44,6 +44,35 @@ def with_switches(network: Network, varying: frozenset[str] = frozenset()) -> Sw
     parameters = (*network.parameters, *switches.values())
     switched = Network(reactions, network.species, parameters, network.constant, observables)
     return Switched(switched, tuple(switches))
+
+
+@lru_cache(maxsize=64)
+def with_ramps(network: Network, ramped: tuple[str, ...]) -> Network:
+    """Parameters and constant species go in straight lines, which are more parameters.
+
+    Those are the time at which the lines start, their values then, and their slopes.
+    """
+    if not ramped:
+        return network
+    start = network.unused("start")
+    levels, slopes = ([f"{start}{kind}{i}" for i in range(len(ramped))] for kind in "ab")
+    elapsed = Operation("+", (Time(), Operation("-", (Symbol(start),))))
+    lines = {
+        name: Operation("+", (Symbol(level), Operation("*", (Symbol(slope), elapsed))))
+        for name, level, slope in zip(ramped, levels, slopes, strict=True)
+    }
+
+    def rewritten(reaction: Reaction) -> Reaction:
+        reactants = {name: n for name, n in reaction.reactants if name not in lines}
+        factors = [lines[name] for name, n in reaction.reactants if name in lines for _ in range(n)]
+        rate = expand(reaction.rate, lines)
+        rate = Operation("*", (rate, *factors)) if factors and reaction.mass_action else rate
+        return Reaction(reactants, dict(reaction.products), rate, reaction.mass_action)
+
+    observables = {name: expand(formula, lines) for name, formula in network.observables.items()}
+    parameters = (*network.parameters, start, *levels, *slopes)
+    reactions = map(rewritten, network.reactions)
+    return Network(reactions, network.species, parameters, network.constant, observables)
 
 
 def _degree(expression: Expression) -> int:

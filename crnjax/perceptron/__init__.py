@@ -7,6 +7,7 @@ from .cell import GenePerceptron
 from .circuit import GeneCircuit
 from .exact import accuracy, baseline_accuracy, density
 from .learning import Learned, delta_rule, mean_field
+from .molecules import stochastic_accuracy, tune_threshold
 from .noise import Estimate, sample_accuracy, score
 from .optima import optimal_threshold, optimal_variance
 from .tuning import Tuning, tune
@@ -26,5 +27,7 @@ __all__ = [
     "optimal_variance",
     "sample_accuracy",
     "score",
+    "stochastic_accuracy",
     "tune",
+    "tune_threshold",
 ]

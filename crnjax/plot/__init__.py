@@ -3,6 +3,6 @@
 from .figures import save
 from .networks import branches, network
 from .tables import table_fit
-from .trajectories import solution, trajectory
+from .trajectories import bands, solution, trajectory
 
-__all__ = ["branches", "network", "save", "solution", "table_fit", "trajectory"]
+__all__ = ["bands", "branches", "network", "save", "solution", "table_fit", "trajectory"]

@@ -42,6 +42,7 @@ def named_lines(axes: Axes, xs: np.ndarray, columns: np.ndarray, names: Sequence
     for place, index in enumerate(labelled):
         dash, colour = divmod(place, len(COLOURS))
         lines += axes.plot(xs, columns[:, index], color=COLOURS[colour], linestyle=_DASHES[dash])
+        lines[-1].set_gid(str(index))
     if len(others):
         lines.append(axes.plot(xs, columns[:, others], color="0.8", linewidth=0.6, zorder=1)[0])
         labels.append(f"{len(others)} more")

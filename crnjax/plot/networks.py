@@ -10,11 +10,12 @@ from matplotlib.figure import Figure
 from scipy import sparse
 from scipy.sparse.csgraph import depth_first_order
 
+from ..network.network import Complex
 from ..simulation.continuation import Branch
 from ..structure import ComplexGraph, stoichiometric_matrix
 from .figures import COLOURS, escape, panels
 
-MAX_DRAWN_COMPLEXES, _MAX_LABEL = 80, 36
+MAX_DRAWN_COMPLEXES, _MAX_LABEL = 80, 16
 
 
 def network(system: Any, *, title: str | None = None) -> Figure:
@@ -27,12 +28,19 @@ def network(system: Any, *, title: str | None = None) -> Figure:
     rows, largest = math.ceil(len(classes) / columns), max(map(len, classes))
     figure, axes = panels(columns, rows, title)
     height = 0.8 if largest <= 2 else 1.2 + 0.25 * largest
-    figure.set_size_inches(columns * max(4.6, 1.6 * height), 0.5 + rows * height)
+    letters = max(len(line) for x in graph.complexes for line in _label(x).splitlines())
+    width = max(4.6, 1.6 * height, 0.1 * letters * (1.5 + largest / 2))
+    figure.set_size_inches(columns * width, 0.5 + rows * height)
     for each in axes:
         each.set_axis_off()
     for each, members in zip(axes, classes, strict=False):
         _linkage_class(each, graph, members)
     return figure
+
+
+def _label(side: Complex) -> str:
+    text = " + ".join(f"{n} " * (n > 1) + name for name, n in side) or "∅"
+    return text.replace(" + ", "\n+ ") if len(text) > _MAX_LABEL else text
 
 
 def _linkage_class(axes: Axes, graph: ComplexGraph, members: list[int]) -> None:
@@ -43,11 +51,11 @@ def _linkage_class(axes: Axes, graph: ComplexGraph, members: list[int]) -> None:
     labels = {}
     for place, node in enumerate(depth_first_order(links, members[0], False, False)):
         angle = math.pi - 2 * math.pi * place / len(members)
-        text = " + ".join(f"{n} " * (n > 1) + name for name, n in graph.complexes[node]) or "∅"
-        text = text.replace(" + ", "\n+ ") if len(text) > _MAX_LABEL else text
         box = {"boxstyle": "round", "facecolor": "#E8F1F8", "edgecolor": COLOURS[0]}
         position = math.cos(angle), math.sin(angle)
-        labels[node] = axes.text(*position, escape(text), ha="center", va="center", bbox=box)
+        labels[node] = axes.text(
+            *position, escape(_label(graph.complexes[node])), ha="center", va="center", bbox=box
+        )
     for a, b in edges:
         if a < b or (b, a) not in edges:
             arrow = {"arrowstyle": "<|-|>" if (b, a) in edges else "-|>", "color": "0.25"}

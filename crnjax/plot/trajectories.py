@@ -9,7 +9,7 @@ from ..errors import InputError
 from ..inference.results import Trajectory
 from ..inference.scheme import AbstractScheme
 from ..simulation import Solution
-from .figures import named_lines, panels
+from .figures import MAX_LABELLED, named_lines, panels
 
 
 def solution(
@@ -22,15 +22,48 @@ def solution(
 ) -> Figure:
     """The species of one simulation, or the species and observables that are named."""
     _require_one(result, Solution)
-    species = [species] if isinstance(species, str) else species or result.model.species
-    columns = np.column_stack(
-        [
-            result[name] if name in result.model.observables else result.concentration(name)
-            for name in species
-        ]
-    )
+    names, columns = _columns(result, species)
+    return _lines(np.asarray(result.ts), columns, names, title, log_time, log_values)
+
+
+def bands(
+    results: Solution,
+    species: Sequence[str] | None = None,
+    *,
+    title: str | None = None,
+    log_time: bool = False,
+    log_values: bool = False,
+) -> Figure:
+    """The mean of a batch of solutions at the same times, and the band that holds 90% of them."""
+    if not isinstance(results, Solution) or results.ys.ndim != 3:
+        raise InputError("bands takes a batch of solutions, from jax.vmap or crnjax.ensemble")
+    (names, columns), ts = _columns(results, species), np.asarray(results.ts[0])
+    figure = _lines(ts, columns.mean(0), names, title, log_time, log_values)
+    (axes,), limits = figure.axes, np.quantile(columns, [0.05, 0.95], axis=0)
+    for line in axes.lines[:MAX_LABELLED]:
+        index = int(line.get_gid() or 0)
+        axes.fill_between(ts, *limits[..., index], color=line.get_color(), alpha=0.2, linewidth=0)
+    axes.set(ylabel="concentration: mean, and 5% to 95%")
+    return figure
+
+
+def _columns(result: Solution, names: Sequence[str] | None) -> tuple[Sequence[str], np.ndarray]:
+    names = [names] if isinstance(names, str) else names or result.model.species
+    observables = result.model.observables
+    columns = [result[x] if x in observables else result.concentration(x) for x in names]
+    return names, np.stack(columns, axis=-1)
+
+
+def _lines(
+    ts: np.ndarray,
+    columns: np.ndarray,
+    names: Sequence[str],
+    title: str | None,
+    log_time: bool,
+    log_values: bool,
+) -> Figure:
     figure, (axes,) = panels(title=title)
-    named_lines(axes, np.asarray(result.ts), columns, species)
+    named_lines(axes, ts, columns, names)
     axes.set(xlabel="time", ylabel="concentration", xscale="log" if log_time else "linear")
     if log_values:
         axes.set_yscale("log", nonpositive="mask")

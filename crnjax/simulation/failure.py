@@ -29,10 +29,17 @@ def poison(outputs: Tree, ok: Bool[Array, ""], inputs: PyTree) -> Tree:
     return jax.tree.map(spoil, outputs)
 
 
+def zero_like_batch(*arrays: Array) -> Array:
+    """Zero, batched if any of these is. `vmap` needs that of a value whose custom slope is."""
+    return sum(
+        (jnp.ravel(x)[:0].sum() for x in arrays), jnp.zeros((), jnp.result_type(float, *arrays))
+    )
+
+
 @jax.custom_jvp
 def _zero_in(arrays: list[Array]) -> Array:
     """Zero, with a derivative of 1 in every entry."""
-    return jnp.zeros((), jnp.result_type(float, *arrays))
+    return zero_like_batch(*arrays)
 
 
 @_zero_in.defjvp

@@ -20,7 +20,7 @@ from ..solvers.solver import AbstractLaneSolver
 from ..solvers.switching import WAITING_COST, implicit_costs, prefers_bdf
 from .ode import ODE, tolerances
 from .scale import first_step, initial_speed, species_scale
-from .system import Ramp, ReactionSystem
+from .system import ReactionSystem
 
 MAX_STEPS = 10**8
 RESULTS: Any = diffrax.RESULTS  # type checkers miss the members that it inherits
@@ -28,6 +28,7 @@ RESULTS: Any = diffrax.RESULTS  # type checkers miss the members that it inherit
 
 class Failure(enum.IntEnum):
     NONE, TIMES, MODEL, AT_START, EXHAUSTED, NEGATIVE, OTHER = range(7)
+    COUNTS, PROPENSITY, EXPLOSION = range(7, 10)
 
 
 class Run(NamedTuple):
@@ -37,6 +38,8 @@ class Run(NamedTuple):
     result: diffrax.RESULTS
     failure: Int[Array, ""]
     stats: dict[str, Int[Array, ""]]
+    # Of a random path: zero, with the derivatives of its log probability.
+    log_weight: Float[Array, ""] | None = None
 
 
 class Resumption(NamedTuple):
@@ -44,11 +47,11 @@ class Resumption(NamedTuple):
 
     first_step: Float[Array, ""] | None = None
     least_scale: Float[Array, " species"] | None = None
-    ramp: Ramp | None = None
+    longest_step: Float[Array, ""] | None = None
 
 
 _AFRESH = Resumption()
-_STATS = ("num_steps", "num_accepted_steps", "num_rejected_steps")
+STATS = ("num_steps", "num_accepted_steps", "num_rejected_steps")
 
 
 def integrate(
@@ -70,7 +73,7 @@ def integrate(
     count: Any = jax.ShapeDtypeStruct((), jnp.int32)
     ys: Any = jax.ShapeDtypeStruct((len(ts), size), dtype)
     result = jax.tree.map(lambda _: count, RESULTS.successful)
-    like = Run(ys, result, count, dict.fromkeys(_STATS, count))
+    like = Run(ys, result, count, dict.fromkeys(STATS, count))
     return lanewise(_solve_lanes, model, t0, ts, method, resumed, like=like)
 
 
@@ -119,14 +122,14 @@ def _solve(
 ) -> tuple:
     """`ts` count from `t0`."""
     y0, dtype = model.y0, model.y0.dtype
-    system = ReactionSystem(model.network, model.values, t0, ramp=resumed.ramp)
+    system = ReactionSystem(model.network, model.values, t0)
     fixed, start, span = jax.lax.stop_gradient((system, y0, ts[-1]))
     speed = initial_speed(fixed, start, span)
     scale = species_scale(start, speed, span)
     if resumed.least_scale is not None:
         scale = jnp.maximum(scale, jax.lax.stop_gradient(resumed.least_scale))
     rtol, atol = tolerances(method, scale)
-    system = ReactionSystem(model.network, model.values, t0, atol, resumed.ramp)
+    system = ReactionSystem(model.network, model.values, t0, atol)
 
     solver = _solver(method, system, len(y0))
     ours = isinstance(solver, AbstractLaneSolver)
@@ -148,6 +151,7 @@ def _solve(
 
     dt0 = resumed.first_step
     longest = jnp.inf if system.autonomous else span / 100
+    longest = longest if resumed.longest_step is None else resumed.longest_step
     controller: Any = StepController(
         rtol,
         atol,
@@ -162,9 +166,15 @@ def _solve(
         # Many solvers interpolate far less accurately than they step.
         controller = diffrax.ClipStepSizeController(controller, step_ts=jax.lax.stop_gradient(ts))
 
+    return solve_system(mode, (system, y0, ts), solver, controller, method)
+
+
+def solve_system(mode: Mode, problem: tuple, solver: Any, controller: Any, method: ODE) -> tuple:
+    """The states, the result and the statistics of the problem (system, y0, ts), from time 0."""
+    ours = isinstance(solver, AbstractLaneSolver)
     if mode == "reverse" and ours and method.adjoint is None and method.dt is None:
-        return _replayed((system, y0, ts), solver, controller, method)
-    return _by_diffrax((system, y0, ts), solver, controller, method, mode)
+        return _replayed(problem, solver, controller, method)
+    return _by_diffrax(problem, solver, controller, method, mode)
 
 
 def _solver(method: ODE, system: ReactionSystem, size: int) -> diffrax.AbstractSolver:
@@ -188,7 +198,6 @@ def _floor(model: Model, tolerance: Array) -> Array | None:
 
 
 def _by_diffrax(problem: tuple, solver: Any, controller: Any, method: ODE, mode: Mode) -> tuple:
-    """The states, the result and the statistics of the problem (system, y0, ts)."""
     (system, y0, ts), adjoint = problem, method.adjoint
     patient = getattr(controller, "patient", False)
     saveat = diffrax.SaveAt(
@@ -206,10 +215,10 @@ def _by_diffrax(problem: tuple, solver: Any, controller: Any, method: ODE, mode:
         saveat=saveat, stepsize_controller=controller, adjoint=adjoint,
         max_steps=method.max_steps or limit, throw=False,
     )  # fmt: skip
-    accepted, rejected = (solution.stats[name] for name in _STATS[1:])
+    accepted, rejected = (solution.stats[name] for name in STATS[1:])
     rejected -= solution.controller_state.waits if patient else 0
     counts = accepted + rejected, accepted, rejected
-    return solution.ys, solution.result, dict(zip(_STATS, counts, strict=True))
+    return solution.ys, solution.result, dict(zip(STATS, counts, strict=True))
 
 
 @eqx.filter_custom_vjp

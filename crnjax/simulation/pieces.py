@@ -4,6 +4,7 @@ Within a piece all is smooth, so no solver can step over a change, and derivativ
 come from those in the ends of the pieces.
 """
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -16,11 +17,9 @@ from jaxtyping import Array, Float, Int
 from ..model import Model
 from ..model.rate_laws import evaluate_constant
 from ..network import Operation
-from ..network.switches import Switched, with_switches
+from ..network.switches import with_ramps, with_switches
 from .inputs import AbstractInput, AbstractJump, AbstractSignal, Changes, Interpolated
-from .integrate import RESULTS, Failure, Resumption, Run, integrate
-from .ode import ODE
-from .system import Ramp
+from .integrate import RESULTS, Failure, Resumption, Run
 
 
 class _Piece(NamedTuple):
@@ -29,13 +28,17 @@ class _Piece(NamedTuple):
     first: Int[Array, ""]  # of its outputs
     stop: Int[Array, ""]
     jump: Int[Array, ""]  # which of the jumps happens at its start, counting from 1; or 0
-    index: Int[Array, ""]  # among the times of that jump
+    place: Int[Array, ""]  # among the times of that jump
 
 
-def integrate_with_inputs(
-    model: Model, t0: Array, ts: Array, method: ODE, inputs: tuple[AbstractInput, ...]
+# Runs a model from a time to others, as the piece with that number.
+Runner = Callable[[Model, Array, Array, Resumption, Array], Run]
+
+
+def run_in_pieces(
+    runner: Runner, model: Model, t0: Array, ts: Array, inputs: tuple[AbstractInput, ...]
 ) -> tuple[Run, Float[Array, "times parameters"] | None]:
-    """The run; and the parameters at each time, if there are inputs."""
+    """The run; and the parameters at each time, if inputs may change them."""
     network, dtype = model.network, model.y0.dtype
     inputs = jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, inputs)
     signals = [each for each in inputs if isinstance(each, AbstractSignal)]
@@ -43,44 +46,57 @@ def integrate_with_inputs(
     driven = [each.name for each in signals]
     changes = any(isinstance(each, Changes) for each in jumps)
     varying = network.parameters if changes else {*driven, *network.followers(driven)}
-    conditions, switched = (
-        with_switches(network).conditions,
-        with_switches(network, frozenset(varying)),
-    )
+    conditions = with_switches(network).conditions
     if not inputs and not conditions:
-        return integrate(model, t0, ts, method), None
+        return runner(model, t0, ts, Resumption(), jnp.asarray(0)), None
 
+    switched = with_switches(network, frozenset(varying))
+    lines = [each for each in signals if isinstance(each, Interpolated)]
+    smooth = with_ramps(switched.network, tuple(each.name for each in lines))
+    longest = jnp.inf if switched.network.autonomous else jax.lax.stop_gradient(ts[-1] - t0) / 100
     cuts = [*(each.cuts for each in signals), *(_moment(model, x) for x in conditions)]
     pieces, width = _cut(t0, ts, cuts, jumps)
-    if method.max_step is None:
-        longest = jnp.inf if switched.network.autonomous else (ts[-1] - t0) / 100
-        method = eqx.tree_at(
-            lambda x: x.max_step, method, jnp.asarray(longest, dtype), is_leaf=lambda x: x is None
-        )
     valid = jnp.all(jnp.diff(ts, prepend=t0[None]) >= 0)
     for each in inputs:
         valid &= jnp.all(jnp.diff(each.times) >= 0) & jnp.isfinite(each.cuts).all()
 
-    def advance(carry: tuple[Model, Array], piece: _Piece) -> tuple[tuple, tuple]:
-        before, largest = carry
+    def advance(carry: tuple[Model, Array], numbered: tuple[Array, _Piece]) -> tuple[tuple, tuple]:
+        (before, largest), (number, piece) = carry, numbered
         effects = [lambda x, _: x, *(partial(type(each).apply, each) for each in jumps)]
-        before = jax.lax.switch(piece.jump, effects, before, piece.index)
-        now, ramp = _driven(before, model, signals, piece.start)
+        before = jax.lax.switch(piece.jump, effects, before, piece.place)
+        now = _driven(before, model, signals, piece.start)
         outputs = piece.first + jnp.arange(width + 1)
         times = jnp.where(outputs < piece.stop, ts[outputs], piece.end)
-        middle = jax.lax.stop_gradient(piece.start + piece.end) / 2
-        # A species that has decayed to a trace is not followed ever further down.
-        resumption = Resumption(least_scale=1e-3 * largest, ramp=ramp)
-        run = integrate(_set(now, switched, middle), piece.start, times, method, resumption)
-        values = jnp.broadcast_to(now.values, (width + 1, len(now.values)))
-        if ramp is not None:
-            elapsed = (times - piece.start)[:, None]
-            run = run._replace(ys=run.ys + elapsed * ramp.y[None])
-            values = values + elapsed * ramp.values[None, : len(now.values)]
-        after = _with(now, now.values, run.ys[-1])
-        return (after, jnp.maximum(largest, jnp.abs(now.y0))), (run, values)
 
-    _, (runs, values) = jax.lax.scan(advance, (model, jnp.abs(model.y0)), pieces)
+        middle = jax.lax.stop_gradient(piece.start + piece.end) / 2
+        more = [evaluate_constant(x, now.__getitem__, dtype, middle) for x in switched.conditions]
+        if lines:
+            more += [
+                piece.start,
+                *(now[x.name] for x in lines),
+                *(x.slope(piece.start) for x in lines),
+            ]
+        during = Model(
+            smooth, jnp.append(now.values, jnp.asarray(more, dtype)), now.y0, dtype=dtype
+        )
+        # A species that has decayed to a trace is not followed ever further down.
+        resumption = Resumption(
+            least_scale=1e-3 * largest, longest_step=jnp.asarray(longest, dtype)
+        )
+        run = runner(during, piece.start, times, resumption, number)
+
+        def at_output(t: Array, y: Array) -> Model:
+            return _driven(_with(now, now.values, y), model, lines, t)
+
+        shown = jax.vmap(at_output)(times, run.ys)
+        after = _with(now, now.values, run.ys[-1])
+        return (after, jnp.maximum(largest, jnp.abs(now.y0))), (
+            run._replace(ys=shown.y0),
+            shown.values,
+        )
+
+    numbered = jnp.arange(len(pieces.start)), pieces
+    _, (runs, values) = jax.lax.scan(advance, (model, jnp.abs(model.y0)), numbered)
     owner = jnp.searchsorted(pieces.first, jnp.arange(len(ts)), side="right") - 1
     place = owner, jnp.arange(len(ts)) - pieces.first[owner]
     failed = jnp.argmax(runs.failure != int(Failure.NONE))
@@ -90,6 +106,7 @@ def integrate_with_inputs(
         RESULTS.where(valid, result, RESULTS.nonfinite_input),
         jnp.where(valid, runs.failure[failed], int(Failure.TIMES)),
         jax.tree.map(lambda x: x.sum(dtype=x.dtype), runs.stats),
+        None if runs.log_weight is None else runs.log_weight.sum(),
     )
     return run, values[place] if signals or changes else None
 
@@ -129,34 +146,12 @@ def _moment(model: Model, condition: Operation) -> Float[Array, " 1"]:
     return (-value / jnp.where(slope == 0, 1, slope))[None]
 
 
-def _set(model: Model, switched: Switched, t: Array) -> Model:
-    """The model with its conditions fixed as they are at `t`."""
-    states = [evaluate_constant(x, model.__getitem__, t.dtype, t) for x in switched.conditions]
-    values = jnp.concatenate([model.values, jnp.asarray(states, t.dtype)])
-    return Model(switched.network, values, model.y0, dtype=t.dtype)
-
-
-def _driven(
-    model: Model, own: Model, signals: list[AbstractSignal], t: Array
-) -> tuple[Model, Ramp | None]:
-    """The model with its signals' values just after `t`, and their slopes."""
-    network = model.network
+def _driven(model: Model, own: Model, signals: Sequence[AbstractSignal], t: Array) -> Model:
+    """The model with its signals' values just after `t`."""
     changed = model.replace({each.name: each.at(t, own[each.name]) for each in signals})
     # A parameter may set an initial value, but that must not reset a species in mid-run.
-    constant = np.array([name in network.constant for name in network.species])
-    changed = _with(model, changed.values, jnp.where(constant, changed.y0, model.y0))
-    slopes = {each.name: each.slope(t) for each in signals if isinstance(each, Interpolated)}
-    if not slopes:
-        return changed, None
-
-    def placed(index: dict[str, int], like: Array) -> Array:
-        known = [name for name in slopes if name in index]
-        places = np.array([index[name] for name in known], int)
-        return jnp.zeros_like(like).at[places].set(jnp.asarray([slopes[x] for x in known], t.dtype))
-
-    return changed, Ramp(
-        placed(network.parameter_index, model.values), placed(network.species_index, model.y0)
-    )
+    constant = np.array([name in model.network.constant for name in model.species])
+    return _with(model, changed.values, jnp.where(constant, changed.y0, model.y0))
 
 
 def _with(model: Model, values: Array, y0: Array) -> Model:

@@ -4,25 +4,29 @@ from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from ..errors import InputError
 from ..model import Model
-from ..model.arrays import checked, is_traced, require
-from .failure import poison, raise_on_failure
+from ..model.arrays import checked, checked_key, is_traced, require
+from .failure import Tree, poison, raise_on_failure
 from .inputs import AbstractInput, checked_inputs
-from .integrate import Failure
+from .integrate import Failure, Resumption, Run, integrate
 from .ode import ODE
-from .pieces import integrate_with_inputs
+from .pieces import run_in_pieces
 from .solution import Solution
+from .stochastic import AbstractStochastic
 
 
 def simulate(
     model: Model,
     ts: Any,
-    method: ODE | None = None,
+    method: ODE | AbstractStochastic | None = None,
     *,
+    key: PRNGKeyArray | None = None,
     t0: Any = 0.0,
     inputs: Sequence[AbstractInput] = (),
     throw: bool = True,
@@ -34,7 +38,8 @@ def simulate(
     Args:
         model: what to run.
         ts: the output times, in order, and none before `t0`. They may repeat.
-        method: `ODE()` by default.
+        method: `ODE()` by default; or `SSA()`, `CLE()` or `Hybrid(...)`.
+        key: the JAX random key of a stochastic method. The same key gives the same path.
         t0: the time of the initial values.
         inputs: signals, doses and other changes at given times, from `crnjax.inputs`.
         throw: whether a failure raises. If not, the solution has `ok` false, and NaN for its
@@ -45,7 +50,24 @@ def simulate(
         >>> print(crn.simulate(model, [0.0, 2.0])["A"].round(4))
         [1.     0.3679]
     """
-    model, method = model_and_method(model, method)
+    model, t0, ts, method, inputs = checked_run(model, t0, ts, method, inputs)
+    if isinstance(method, AbstractStochastic):
+        if key is None:
+            raise InputError("a stochastic method needs a key, such as key=jax.random.key(0)")
+        key = checked_key(key)
+    solution, failure, _ = solve(
+        model, t0, ts, method, inputs, None if isinstance(method, ODE) else key, False
+    )
+    return raise_for(solution, failure) if throw else solution
+
+
+def checked_run(model: Any, t0: Any, ts: Any, method: Any, inputs: Any) -> tuple:
+    """The first arguments of `solve`."""
+    if isinstance(method, AbstractStochastic):
+        model = model_and_method(model, None)[0]
+        method.check(model)
+    else:
+        model, method = model_and_method(model, method)
     t0 = checked("t0", t0, (), model.y0.dtype)
     ts = checked("ts", ts, (None,), model.y0.dtype)
     if len(ts) == 0:
@@ -54,11 +76,12 @@ def simulate(
         require("ts", ts, np.diff(ts, prepend=ts[0]) >= 0, "in increasing order")
         if not is_traced(t0):
             require("ts", ts, ts >= t0, f"at or after t0 = {t0:g}")
-    solution, failure = _simulate(model, t0, ts, method, checked_inputs(model, inputs))
-    if not throw:
-        return solution
+    return model, t0, ts, method, checked_inputs(model, inputs)
+
+
+def raise_for(result: Tree, failure: Any) -> Tree:
     failure = failure if is_traced(failure) else np.asarray(failure)
-    return raise_on_failure(solution, [(failure == int(x), cause) for x, cause in _CAUSES.items()])
+    return raise_on_failure(result, [(failure == int(x), cause) for x, cause in _CAUSES.items()])
 
 
 def model_and_method(model: Any, method: Any) -> tuple[Model, ODE]:
@@ -84,19 +107,43 @@ _CAUSES = {
     Failure.AT_START: "the simulation failed at its start: a rate is NaN or infinite at the "
     "initial values",
     Failure.EXHAUSTED: "the simulation failed: it reached its limit on the number of steps, "
-    "ODE(max_steps=...)",
+    "ODE(max_steps=...), or of events",
     Failure.NEGATIVE: "the simulation failed: a species fell far below the absolute tolerance, "
     "and the error drove it negative; pass a smaller one, such as ODE(atol=1e-40)",
     Failure.OTHER: "the simulation failed: the solution blows up to infinity, or a rate is "
     "undefined (NaN) or changes too abruptly for the tolerances, before the last output time",
+    Failure.COUNTS: "the count of a species, which is its value times the volume, is not a whole "
+    "number from 0 to 2^53, at the start or after a dose",
+    Failure.PROPENSITY: "the simulation failed: a propensity is negative, infinite or NaN. Write "
+    "a reversible law as two reactions",
+    Failure.EXPLOSION: "the simulation failed: the counts explode, or events come too fast for "
+    "the clock to tell them apart",
 }
 
 
 @eqx.filter_jit
-def _simulate(
-    model: Model, t0: Array, ts: Array, method: ODE, inputs: tuple[AbstractInput, ...]
-) -> tuple[Solution, Array]:
-    run, values = integrate_with_inputs(model, t0, ts, method, inputs)
+def solve(
+    model: Model,
+    t0: Array,
+    ts: Array,
+    method: ODE | AbstractStochastic,
+    inputs: tuple[AbstractInput, ...],
+    key: Any,
+    scored: bool,
+) -> tuple[Solution, Array, Array]:
+    """The solution, its `Failure`, and if `scored` the log weight of a random path."""
+    start, weight, volume = model, jnp.zeros((), model.y0.dtype), None
+    if isinstance(method, AbstractStochastic):
+        first, key = jax.random.split(key)
+        (start, weight), volume = method.start(model, first, scored), method.volume
+
+    def runner(model: Model, t0: Array, ts: Array, resumed: Resumption, piece: Array) -> Run:
+        if isinstance(method, ODE):
+            return integrate(model, t0, ts, method, resumed)
+        return method.run(model, t0, ts, jax.random.fold_in(key, piece), scored)
+
+    run, values = run_in_pieces(runner, start, t0, ts, inputs)
     ok = run.failure == int(Failure.NONE)
     ys = poison(run.ys, ok, (model, t0, ts, inputs))
-    return Solution(model, ts, ys, ok, run.result, run.stats, values), run.failure
+    weight = jnp.asarray(weight) + (0 if run.log_weight is None else run.log_weight)
+    return Solution(model, ts, ys, ok, run.result, run.stats, values, volume), run.failure, weight

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import diffrax
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -36,6 +37,7 @@ class Solution(eqx.Module):
     result: diffrax.RESULTS
     stats: dict[str, Int[Array, "*members"]]
     values: Float[Array, "*members times parameters"] | None = None
+    volume: Float[Array, "*members"] | None = None
 
     @property
     def _models(self) -> Model:
@@ -62,8 +64,13 @@ class Solution(eqx.Module):
         return self[name]
 
     def amount(self, name: str) -> Float[Array, "*members times"]:
-        """The concentration times the volume, which is 1."""
-        return self.concentration(name)
+        """The concentration times the volume of a stochastic method: a count of molecules."""
+        if self.volume is None:
+            return self.concentration(name)
+        counts = self.concentration(name) * self.volume[..., None]
+        # Dividing by the volume and multiplying again must give back a whole number.
+        error = jnp.round(counts) - counts
+        return counts + jax.lax.stop_gradient(jnp.where(jnp.abs(error) <= 4e-16 * counts, error, 0))
 
     def __str__(self) -> str:
         return repr(self) if is_traced(self) or self.ys.ndim > 3 else str(self.to_dataframe())

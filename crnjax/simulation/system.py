@@ -1,7 +1,6 @@
 """A model in the form that the solvers take."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -18,13 +17,6 @@ from ..solvers.system import AbstractSystem, PerLane, Reduced, States
 MAX_TINY_RANK = 10
 
 
-class Ramp(NamedTuple):
-    """The slopes in time of the first parameters, and of the constant species."""
-
-    values: Float[Array, "parameters *lanes"]
-    y: Float[Array, "species *lanes"]
-
-
 class ReactionSystem(AbstractSystem):
     """The vector field of a network, on a clock that starts at `t0`.
 
@@ -35,7 +27,6 @@ class ReactionSystem(AbstractSystem):
     values: Float[Array, "parameters *lanes"]
     t0: Float[Array, "*lanes"]
     atol: Float[Array, "species *lanes"] | None = None
-    ramp: Ramp | None = None
 
     @property
     def kinetics(self) -> Kinetics:
@@ -43,17 +34,10 @@ class ReactionSystem(AbstractSystem):
 
     @property
     def autonomous(self) -> bool:
-        return self.network.autonomous and self.ramp is None
-
-    def _at(self, t: PerLane, y: States) -> tuple[Array, PerLane, States]:
-        """The arguments of the kinetics."""
-        if self.ramp is None:
-            return self.values, self.t0 + t, y
-        slopes = jnp.pad(self.ramp.values, [(0, len(self.values) - len(self.ramp.values)), (0, 0)])
-        return self.values + t[None] * slopes, self.t0 + t, y + t[None] * self.ramp.y
+        return self.network.autonomous
 
     def field(self, t: PerLane, y: States) -> States:
-        return self.kinetics.field(*self._at(t, y))
+        return self.kinetics.field(self.values, self.t0 + t, y)
 
     def rank(self, size: int) -> int:
         return len(self.kinetics.subspace.independent)
@@ -62,7 +46,7 @@ class ReactionSystem(AbstractSystem):
         return self.kinetics.terms * (2 if self.kinetics.written_out else TERM_COST)
 
     def reduced_field(self, t: PerLane, y: States) -> Reduced:
-        return self.kinetics.reduced_field(*self._at(t, y))
+        return self.kinetics.reduced_field(self.values, self.t0 + t, y)
 
     def overshoot(self, t1: PerLane, y0: States, y1: States) -> States | None:
         """How far species fell below zero, although nothing would consume them at zero.
@@ -108,10 +92,10 @@ class ReactionSystem(AbstractSystem):
         if self.is_tiny:
             return super().jacobian(t, y)
         dense = isinstance(self.algebra(len(y), lanes), Dense)
-        return self.kinetics.jacobian(*self._at(t, y), dense=dense)
+        return self.kinetics.jacobian(self.values, self.t0 + t, y, dense)
 
     def jacobian_diagonal(self, t: PerLane, y: States) -> Reduced:
-        return self.kinetics.jacobian_diagonal(*self._at(t, y))
+        return self.kinetics.jacobian_diagonal(self.values, self.t0 + t, y)
 
 
 @lru_cache(maxsize=64)

@@ -88,7 +88,7 @@ class ComplexGraph:
         classes = _components(len(self.complexes), rates, "weak")
         if max(map(len, classes)) > MAX_BALANCED_CLASS:
             raise ComputationError(
-                f"complex balance is tested on linkage classes of up to {MAX_BALANCED_CLASS} complexes"
+                f"complex balance is tested on classes of up to {MAX_BALANCED_CLASS} complexes"
             )
         laplacian: list[Row] = [Counter() for _ in self.complexes]
         for (a, b), rate in rates.items():

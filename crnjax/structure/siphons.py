@@ -7,7 +7,7 @@ import flint
 
 from ..errors import ComputationError, UnknownNameError
 from .complexes import network_of
-from .echelon import Row, echelon, rows_of
+from .echelon import Row, echelon, null_space, rows_of
 from .stoichiometry import channels
 
 MAX_SEARCH = 5_000_000
@@ -62,7 +62,11 @@ def is_critical(network: Any, siphon: Iterable[str]) -> bool:
         if name not in network.species_index:
             raise UnknownNameError(name, network.species, "species")
     changes = channels(network).changes[[network.species_index[name] for name in siphon]]
-    reduced = echelon(rows_of(changes.T))
+    rows = rows_of(changes.T)
+    laws = null_space(rows, len(siphon))
+    if len(laws) < 2 or any(min(law.values()) > 0 for law in laws):
+        return not any(min(law.values()) > 0 for law in laws)
+    reduced = echelon(rows)
     return not _has_positive_solution([row | {p: 1} for p, row in reduced.items()], len(siphon))
 
 
@@ -77,10 +81,10 @@ def _bits(members: int) -> list[int]:
 
 def _has_positive_solution(rows: list[Row], size: int) -> bool:
     """Whether `rows @ w = 0` for some w >= 0 that sums to 1: the simplex method, in rationals."""
-    table = [[flint.fmpq(row.get(j, 0)) for j in range(size + 1)] for row in rows]
+    table: list[Any] = [[flint.fmpq(row.get(j, 0)) for j in range(size + 1)] for row in rows]
     table.append([flint.fmpq(1)] * (size + 1))
     basis = [size + i for i in range(len(table))]
-    shortfall = [sum(column) for column in zip(*table, strict=True)]
+    shortfall: Any = [sum(column) for column in zip(*table, strict=True)]
     # Bland's rule, the first column and the first row among equals, cannot cycle.
     while (j := next((j for j in range(size) if shortfall[j] > 0), None)) is not None:
         _, _, i = min((x[-1] / x[j], basis[i], i) for i, x in enumerate(table) if x[j] > 0)

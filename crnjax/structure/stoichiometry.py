@@ -1,7 +1,7 @@
 """The directions in which a network can move, and what it therefore conserves."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -95,13 +95,11 @@ def graded_coordinates(network: Network, subspace: StoichiometricSubspace) -> Co
         return Coordinates(subspace.link, in_species, selection)
     fast = fast[np.argsort(-(gained + lost)[fast], kind="stable")]
     identity = sparse.eye_array(len(subspace.independent), dtype=int)
-    candidates = sparse.hstack([in_species[:, fast], identity, in_species])
+    candidates: Any = sparse.hstack([in_species[:, fast], identity, in_species])
     reduced = echelon(rows_of(candidates), lambda column: column)
     pivots = sorted(reduced)
     basis = sparse.csr_array(sparse.hstack([changes[:, fast], subspace.link]))[:, pivots]
-    coordinates = matrix_of(
-        [reduced[pivot] | {pivot: 1} for pivot in pivots], np.shape(candidates)[1]
-    )
+    coordinates = matrix_of([reduced[pivot] | {pivot: 1} for pivot in pivots], candidates.shape[1])
     stop = len(fast) + len(pivots)
     return Coordinates(basis, coordinates[:, stop:], coordinates[:, len(fast) : stop] @ selection)
 

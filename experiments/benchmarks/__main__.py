@@ -13,6 +13,7 @@ data = parser.parse_args().data
 for name, *arguments in (
     ["stiff", data],
     ["first_calls", data],
+    ["stochastic", data],
     ["em_networks"],
     ["latent_classes"],
     ["perceptron"],

@@ -1,0 +1,117 @@
+"""`crnjax simulate` with a stochastic method."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InputError
+from .shell import abridged, print_json, print_table
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ..model import Model
+    from ..simulation import Solution
+
+MAX_VALUES, _UPDATES = 10**8, 20
+
+
+def sample_paths(
+    model: "Model", ts: "np.ndarray", method: Any, samples: int, seed: int
+) -> "Solution":
+    """A batch of solutions, made a part at a time so that progress can be shown."""
+    import jax
+    import numpy as np
+    from rich.console import Console
+    from rich.progress import track
+
+    import crnjax as crn
+
+    from ..simulation.simulate import checked_run, raise_for, solve
+
+    if samples * len(ts) * len(model.species + model.observables) > MAX_VALUES:
+        raise InputError(
+            f"--samples times --points times the species must be at most {MAX_VALUES:,}"
+        )
+    arguments, keys = (
+        checked_run(model, 0.0, ts, method, ()),
+        jax.random.split(jax.random.key(seed), samples),
+    )
+
+    def path(key: Any) -> tuple:
+        solution, failure, _ = solve(*arguments, key, False)
+        return solution.ys, solution.stats, failure
+
+    size, console, parts = min(samples, max(128, -(-samples // _UPDATES))), Console(stderr=True), []
+    for start in track(
+        range(0, samples, size),
+        "Sampling",
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    ):
+        # The last part overlaps the one before, so that all have one shape.
+        first = min(start, samples - size)
+        part = jax.tree.map(
+            lambda x, skip=start - first: np.asarray(x)[skip:],
+            crn.ensemble(path, keys[first : first + size]),
+        )
+        parts.append(raise_for(part, part[2].max()))
+    ys, stats, _ = jax.tree.map(lambda *x: np.concatenate(x), *parts)
+    return crn.Solution(model, np.tile(ts, (samples, 1)), ys, np.ones(samples, bool), None, stats)  # pyright: ignore[reportArgumentType]
+
+
+def report_paths(
+    name: str, paths: "Solution", shown: Sequence[str], csv: Path | None, as_json: bool
+) -> None:
+    import numpy as np
+    import pandas
+
+    from ..io.files import replacing
+
+    model, ts, samples = paths.model, np.asarray(paths.ts[0]), len(paths.ts)
+    names, values = (
+        model.species + model.observables,
+        np.concatenate([paths.ys, paths.observed], axis=-1),
+    )
+    mean, deviation = values.mean(0), values.std(0, ddof=min(1, samples - 1))
+    if csv is not None:
+        columns = [*(f"{x} mean" for x in names), *(f"{x} sd" for x in names)]
+        table = pandas.DataFrame(
+            np.c_[mean, deviation], pandas.Index(ts, name="time"), pandas.Index(columns)
+        )
+        with replacing(csv) as draft:
+            table.to_csv(draft)
+    steps, size = paths.stats["num_steps"].mean(), len(model.species)
+    if as_json:
+        observables = {
+            x: {"mean": mean[:, i], "std": deviation[:, i]}
+            for i, x in enumerate(names)
+            if i >= size
+        }
+        report = {
+            "species": model.species,
+            "ts": ts,
+            "mean": mean[:, :size],
+            "std": deviation[:, :size],
+        }
+        print_json(
+            report
+            | {
+                "observables": observables,
+                "samples": samples,
+                "ok": True,
+                "stats": {"num_steps": steps},
+            }
+        )
+        return
+    print(
+        f"{name}: {size} species, {samples:,} paths of {steps:,.0f} steps on average; at t = {ts[-1]:g}\n"
+    )
+    low, high = np.quantile(values[:, -1], [0.05, 0.95], axis=0)
+    places, remark = abridged([names.index(x) for x in shown])
+    rows = (
+        (names[i], mean[-1, i], deviation[-1, i] / samples**0.5, deviation[-1, i], low[i], high[i])
+        for i in places
+    )
+    print_table([f"name{remark}", "mean", "its error", "sd", "5%", "95%"], rows)
