@@ -6,6 +6,7 @@ the arithmetic on a row of a table. It can compile a call whole if that is marke
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -32,8 +33,7 @@ def register_fused(primitive: Primitive, function: Callable[..., Sequence[Array]
         # A host callback whose result is unused would still keep the program out of the cache.
         jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
         pruned = jaxpr_as_fun(ClosedJaxpr(jaxpr, closed.consts))
-        # JAX 0.10 aborts on a kernel that ignores an argument. The outer call uses them all.
-        results = mlir.lower_fun(_small(_small(pruned)))(context, *arguments)
+        results = mlir.lower_fun(partial(_as_kernel, pruned))(context, *arguments)
         outer, functions = results[0].owner, context.module_context.symbol_table
         if not _fits(outer, functions, set()):
             for call in (outer, *functions[outer.attributes["callee"].value].entry_block):
@@ -43,6 +43,14 @@ def register_fused(primitive: Primitive, function: Callable[..., Sequence[Array]
 
     mlir.register_lowering(primitive, mlir.lower_fun(function))
     mlir.register_lowering(primitive, on_cpu, platform="cpu")
+
+
+def _as_kernel(function: Callable, *arguments: Array) -> Sequence[Array]:
+    """JAX 0.10 aborts the process on a kernel that ignores an argument.
+
+    So an outer call passes them all on, and a barrier keeps XLA from moving constants inside.
+    """
+    return _small(_small(function))(*jax.lax.optimization_barrier(arguments))
 
 
 def _small(function: Callable) -> Callable:

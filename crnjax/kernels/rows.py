@@ -60,7 +60,7 @@ def _once_on_cpu(x: Array) -> Array:
     if jax.__version_info__ >= (0, 12):
         return jax.lax.optimization_barrier(x)
     # Older releases drop barriers before they fuse loops, but never repeat a division.
-    return x / jnp.where(jnp.isnan(x), 2, 1).astype(x.dtype)
+    return x / jnp.where(jnp.isnan(x), jnp.full_like(x, 2), jnp.ones_like(x))
 
 
 _once = Primitive("computed_once")

@@ -62,13 +62,15 @@ class Model(AbstractVectorField):
     @property
     def rate_constants(self) -> list[float]:
         """Each reaction's mass-action constant, times its constant reactants. Not under `jit`."""
+        return jax.jit(Model.constants)(self).tolist()
+
+    def constants(self) -> Float[Array, " reactions"]:
+        """`rate_constants` as an array, which may be traced."""
         network = self.network
-        varies = any(x - network.constant for x in network.species_in_rate.values())
-        if varies or not network.autonomous or not all(x.mass_action for x in network.reactions):
+        if not network.has_constant_rates:
             raise InputError("not every reaction has a mass-action constant")
-        ones = np.where([name in network.constant for name in self.species], self.y0, 1)
-        fluxes = jax.jit(kinetics(network).fluxes)
-        return fluxes(self.values, 0.0, ones.astype(self.y0.dtype)).tolist()
+        ones = jnp.where(np.array([name in network.constant for name in self.species]), self.y0, 1)
+        return kinetics(network).fluxes(self.values, 0.0, ones)
 
     def __call__(
         self, t: ArrayLike, y: Float[Array, " species"], args: Any = None

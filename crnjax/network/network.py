@@ -228,6 +228,12 @@ class Network:
         )
 
     @cached_property
+    def has_constant_rates(self) -> bool:
+        """Whether all is mass action, with constants that do not change during a run."""
+        varies = any(species - self.constant for species in self.species_in_rate.values())
+        return self.autonomous and not varies and all(x.mass_action for x in self.reactions)
+
+    @cached_property
     def stays_positive(self) -> bool:
         """Whether its form keeps every species from going negative, if no parameter is."""
 

@@ -41,7 +41,8 @@ def rebop_time(model: crn.Model, volume: float, end: float) -> float:
         sides = reaction.reactants, reaction.products
         left, right = ([names[x] for x, n in side for _ in range(n)] for side in sides)
         peer.add_reaction(constant * volume ** (1 - len(left)), left, right)
-    start = dict(zip(names.values(), np.round(model.y0 * volume).astype(int).tolist(), strict=True))
+    used = {name for reaction in model.network.reactions for name in reaction.species}
+    start = {names[name]: round(float(model[name]) * volume) for name in used}
     runs = (lambda x=x: peer.run(start, end, 1, rng=0, sparse=x) for x in (False, True))
     return min(measure(run, 1).warm for run in runs)
 

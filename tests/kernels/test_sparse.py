@@ -51,3 +51,11 @@ def test_a_loop_is_one_kernel_unless_xla_could_not_compile_that(body, fused):
     lowered = jax.jit(lambda x, unused: lanewise(looped, x, unused, like=x)).lower(x, x)
     assert ("xla_cpu_small_call" in lowered.as_text()) == fused
     assert_allclose(lowered.compile()(x, x), looped(None, x[:, None], x)[:, 0], rtol=1e-11)
+
+
+def test_a_kernel_takes_a_constant_that_xla_would_move_inside():
+    def run(x):
+        return lanewise(lambda mode, x, ones: x * ones, x, jnp.ones(50_000), like=x)
+
+    x = jnp.arange(50_000.0)
+    assert_allclose(jax.jit(run)(x), x)

@@ -12,18 +12,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.random import threefry2x32_p
 from jaxtyping import Array, Float, UInt32
 
-from ...kernels.lanes import Mode, count_lanes, widen
+from ...kernels.lanes import Mode, count_lanes, map_lanes, widen
+from ...kernels.random import random_words, uniform_pair
 from ...kernels.rows import computed_once, row, sum_rows, with_row
 from ...model.intervals import bounds
 from ...model.kinetics import Kinetics, kinetics
 from ...network import Network
 
-BLOCK = 32
+BLOCK = 64
 # Up to this many reactions the choice among them is written out.
 _MAX_WRITTEN = 400
+# Up to this many changes of species, comparing with each reaction beats looking one up.
+_MAX_COMPARED = 60
 
 PerLane = Float[Array, " lanes"]
 
@@ -40,48 +42,58 @@ class Walk(NamedTuple):
 def block_of_events(
     mode: Mode,
     network: Network,
+    signed: bool,
+    recorded: bool,
     values: Float[Array, "parameters lanes"],
     t0: PerLane,
     end: PerLane,
     key: UInt32[Array, "2 lanes"],
     block: Array,
     walk: Walk,
-) -> tuple[Walk, Float[Array, "block lanes"], Float[Array, "block species lanes"]]:
-    """The walk after the block; and the time of each event, with the counts before it.
+) -> tuple[Walk, tuple[Array, Array] | None]:
+    """The walk after the block; and if `recorded`, each event's time and the counts before it.
 
     The random numbers depend on the key and the block alone, so lanes do not affect each other.
+
+    Args:
+        signed: whether a propensity might turn negative on the way.
     """
     lanes = count_lanes((values, t0, end, key, walk))
     walk, compiled = jax.tree.map(lambda x: widen(x, lanes), walk), kinetics(network)
-    waits, choices = _uniforms(key, block, 0, lanes)
+    streams = 1 + (walk.score is not None and not network.autonomous)
+    words = random_words(widen(map_lanes(_seed, key, block), lanes), streams * BLOCK)
     # The logarithm is vectorised in single precision, which is ample for a random number.
-    waits = -jnp.log(waits.astype(jnp.float32)).astype(waits.dtype)
-    draws = [waits, choices]
-    if walk.score is not None and not network.autonomous:
-        draws.append(_uniforms(key, block, 1, lanes)[0])
+    waits = jnp.maximum(-jnp.log(uniform_pair(words[:BLOCK])[0].astype(jnp.float32)), 2.0**-26)
 
     def advance(i: Array, carry: tuple) -> tuple:
-        walk, times, states = carry
-        after = _event(compiled, values, t0, end, walk, *(row(x, i) for x in draws))
-        return after, with_row(times, i, after.t), with_row(states, i, walk.counts)
+        walk, history = carry
+        uniforms = [uniform_pair(row(words, i + k * BLOCK))[1] for k in range(streams)]
+        after = _event(
+            compiled, signed, values, t0, end, walk, row(waits, i).astype(float), *uniforms
+        )
+        return after, history and (
+            with_row(history[0], i, after.t),
+            with_row(history[1], i, walk.counts),
+        )
 
-    history = (jnp.zeros((BLOCK, *x.shape), x.dtype) for x in (walk.t, walk.counts))
-    return jax.lax.fori_loop(0, BLOCK, advance, (walk, *history))
+    history = tuple(jnp.zeros((BLOCK, *x.shape), x.dtype) for x in (walk.t, walk.counts))
+    return jax.lax.fori_loop(0, BLOCK, advance, (walk, history if recorded else None))
 
 
-def _uniforms(key: Array, block: Array, stream: int, lanes: int) -> list[Array]:
-    """Two arrays of numbers strictly between 0 and 1."""
-    counter = block.astype(jnp.uint64)[None] * BLOCK + jnp.arange(BLOCK, dtype=jnp.uint64)[:, None]
-    words = key[:1], key[1:], 2 * (counter >> 32) + stream, counter
-    bits = threefry2x32_p.bind(
-        *(jnp.broadcast_to(x.astype(jnp.uint32), (BLOCK, lanes)) for x in words)
-    )
-    signed = (jax.lax.bitcast_convert_type(x, jnp.int32) for x in bits)  # these convert faster
-    return [(x.astype(float) + 0.5) * 2.0**-32 + 0.5 for x in signed]
+def state_at(mode: Mode, times: Array, states: Array, t: PerLane) -> Float[Array, "species lanes"]:
+    """The counts at a time within a block."""
+    passed = sum_rows(jnp.where(times <= t[None], 1.0, 0.0)).astype(jnp.int32)
+    return jnp.take_along_axis(widen(states, len(passed)), passed[None, None], 0, mode="clip")[0]
+
+
+def _seed(key: UInt32[Array, " 2"], block: Array) -> Array:
+    key = jax.random.wrap_key_data(key ^ (block >> 32).astype(jnp.uint32), impl="threefry2x32")
+    return jax.random.bits(jax.random.fold_in(key, block.astype(jnp.uint32)), (), jnp.uint64)
 
 
 def _event(
     compiled: Kinetics,
+    signed: bool,
     values: Array,
     t0: PerLane,
     end: PerLane,
@@ -93,7 +105,7 @@ def _event(
     network, counts, window = compiled.network, walk.counts, walk.window
     if window is None:
         rates = _propensities(compiled, values, t0, counts)
-        total = computed_once(_total(rates, network))
+        total = computed_once(_total(rates, signed))
         t, proposed = computed_once(walk.t + wait / total), True
     else:
         stop = jnp.minimum(walk.t + window, end)
@@ -106,7 +118,7 @@ def _event(
             t <= stop, t, jnp.where((t > stop) & (stop >= end), jnp.inf, stop + 0 * jnp.sign(t))
         )
         rates = _propensities(compiled, values, t0 + jnp.minimum(t, end), counts)
-        t = computed_once(t + jnp.where(proposed, 0 * _total(rates, network), 0))
+        t = computed_once(t + jnp.where(proposed, 0 * _total(rates, signed), 0))
     running = walk.t <= end
     t = jnp.where(running, t, walk.t)
 
@@ -128,7 +140,9 @@ def _event(
         score = jax.tree.map(
             jnp.add, score, _score(compiled, values, counts, chosen, elapsed, *times)
         )
-    return Walk(t, _fire(compiled, counts, chosen), walk.events + fired, window, score)
+    return Walk(
+        t, _fire(compiled, counts, chosen), walk.events + jnp.where(fired, 1.0, 0.0), window, score
+    )
 
 
 def _propensities(compiled: Kinetics, values: Array, t: PerLane, counts: Array) -> Any:
@@ -141,13 +155,14 @@ def _propensities(compiled: Kinetics, values: Array, t: PerLane, counts: Array) 
     ]
 
 
-def _total(rates: Any, network: Network) -> PerLane:
-    """NaN if any is negative or infinite."""
+def _total(rates: Any, signed: bool) -> PerLane:
+    """NaN if any is infinite, or is found to be negative."""
     if not isinstance(rates, list):
         total = sum_rows(jnp.where(rates < 0, jnp.nan, rates))
     else:
         total = reduce(operator.add, rates)
-        total = jnp.where(reduce(jnp.logical_or, (x < 0 for x in rates)), jnp.nan, total)
+        if signed:
+            total = jnp.where(reduce(jnp.logical_or, (x < 0 for x in rates)), jnp.nan, total)
     return jnp.where(total < jnp.inf, jnp.abs(total), jnp.nan)
 
 
@@ -177,7 +192,11 @@ def _choose(rates: Any, target: PerLane) -> PerLane:
 
 
 def _fire(compiled: Kinetics, counts: Array, chosen: PerLane) -> Array:
-    """Each reaction changes few species, so the table lists those, and not a change for each."""
+    matrix = compiled.stoichiometry
+    if matrix.matrix.nnz <= _MAX_COMPARED:
+        fired = [jnp.where(chosen == r, 1.0, 0.0) for r in range(len(compiled.network.reactions))]
+        return counts + jnp.stack(matrix.rows(fired, jnp.zeros_like(chosen)))
+    # Each reaction changes few species, so the table lists those, and not a change for each.
     changes = (*compiled.network.changes, ())
     width = max(1, *map(len, changes))
     table = np.array([[*each, *[(-1, 0)] * (width - len(each))] for each in changes], float)

@@ -20,13 +20,13 @@ from ...network import Network
 from ...network.counts import in_counts
 from ..failure import zero_like_batch
 from ..integrate import Failure, Run
-from .events import BLOCK, Walk, block_of_events
+from .events import BLOCK, Walk, block_of_events, state_at
 from .method import (
     MAX_COUNT,
     AbstractStochastic,
     good_times,
-    mask,
     inner,
+    mask,
     varying,
     without_derivatives,
     zero_with_slopes,
@@ -93,12 +93,16 @@ class SSA(AbstractStochastic):
             self, model, t0, ts = without_derivatives((self, model, t0, ts))
         fixed_self, fixed, *times = jax.lax.stop_gradient((self, model, t0, ts))
         values, counts, _ = fixed_self.in_counts(fixed)
-        valid = good_times(*times) & fixed_self.in_counts(fixed)[2]
+        # Constant rates are checked once, here, and not at every event.
+        signed = not model.network.has_constant_rates
+        negative = False if signed else jnp.any(fixed.constants() < 0)
+        valid = good_times(*times) & fixed_self.in_counts(fixed)[2] & ~jnp.asarray(negative)
         offsets = jnp.where(valid, times[1] - times[0], 0)
         rest = values[-2:], counts, times[0], offsets, jax.random.bits(key, (2,), jnp.uint32)
         path, failure, events, weight = _weighted(
-            (network, self.max_events), model.values, model.y0, rest
+            (network, signed, self.max_events), model.values, model.y0, rest
         )
+        failure = jnp.where(negative, int(Failure.PROPENSITY), failure)
         run = fixed_self.judged(fixed, *times, path, failure, events)
         ys = jnp.where(mask(network, network.constant)[None], model.y0[None], run.ys)
         for undefined in (self.volume, t0, ts):
@@ -178,6 +182,7 @@ def _in_chunks(mode: Mode, network: Network, *args: Any) -> tuple:
 
 def _path(
     network: Network,
+    signed: bool,
     max_events: int | None,
     scored: bool,
     values: Float[Array, " parameters"],
@@ -192,54 +197,48 @@ def _path(
     walk = Walk(
         zero, counts, zero, None if network.autonomous else end / 16, score if scored else None
     )
+    path = jnp.broadcast_to(counts, (len(ts), len(counts)))
     if not network.reactions:
-        return (
-            jnp.broadcast_to(counts, (len(ts), len(counts))),
-            jnp.int32(0),
-            jnp.int64(0),
-            walk.score,
-        )
+        return path, jnp.int32(0), jnp.int64(0), walk.score
+    recorded = len(ts) > 1
+    shapes = tuple(jax.ShapeDtypeStruct((BLOCK, *x.shape), x.dtype) for x in (zero, counts))
 
     def advance(carry: tuple) -> tuple:
         block, before, failure, saved, path = carry
-        like = jax.eval_shape(lambda: (before, *(jnp.stack([x] * BLOCK) for x in (zero, counts))))
-        walk, times, states = lanewise(
-            block_of_events, network, values, t0, end, key, block, before, like=like
-        )
-        saved, path = _save(ts, times, states, saved, path)
-        exploded = (walk.t == before.t) & (walk.events > before.events) | (
-            walk.counts.max() > MAX_COUNT
-        )
+        walk, history = lanewise(
+            block_of_events, network, signed, recorded, values, t0, end, key, block, before,
+            like=(before, shapes if recorded else None),
+        )  # fmt: skip
+        if recorded:
+            saved, path = _save(ts, walk.t, history, saved, path)
+        frozen = (walk.t == before.t) & (walk.events > before.events)
+        exploded = frozen | jnp.any(walk.counts > MAX_COUNT)
         for kind, holds in (
             (Failure.EXHAUSTED, (walk.t <= end) & (walk.events > (max_events or jnp.inf))),
             (Failure.EXPLOSION, exploded),
             (Failure.PROPENSITY, jnp.isnan(walk.t)),
         ):
             failure = jnp.where((failure == 0) & holds, int(kind), failure)
-        return (
-            block + 1,
-            walk._replace(t=jnp.where(failure == 0, walk.t, jnp.inf)),
-            failure,
-            saved,
-            path,
-        )
+        walk = walk._replace(t=jnp.where(failure == 0, walk.t, jnp.inf))
+        return block + 1, walk, failure, saved, path
 
-    carry = jnp.int64(0), walk, jnp.int32(0), jnp.int32(0), jnp.zeros((len(ts), len(counts)))
+    carry = jnp.int64(0), walk, jnp.int32(0), jnp.int32(0), path
     _, walk, failure, _, path = jax.lax.while_loop(
         lambda x: eqxi.unvmap_any(x[1].t <= end), advance, carry
     )
+    path = path if recorded else walk.counts[None]
     return path, failure, walk.events.astype(jnp.int64), walk.score
 
 
-def _save(ts: Array, times: Array, states: Array, saved: Array, path: Array) -> tuple[Array, Array]:
+def _save(ts: Array, now: Array, history: tuple, saved: Array, path: Array) -> tuple[Array, Array]:
     """Fill in the outputs that the block's events have passed."""
 
     def passed(saved: Array) -> Array:
-        return (saved < len(ts)) & (row(ts, saved) < times[-1])
+        return (saved < len(ts)) & (row(ts, saved) < now)
 
     def save(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         saved, path = carry
-        state = row(states, (times <= row(ts, saved)).sum())
+        state = lanewise(state_at, *history, row(ts, saved), like=path[0])
         return saved + passed(saved), with_row(
             path, saved, jnp.where(passed(saved), state, row(path, saved))
         )
