@@ -39,7 +39,7 @@ def sample_paths(
     )
 
     def path(key: Any) -> tuple:
-        solution, failure, _ = solve(*arguments, key, False)
+        solution, failure, _ = solve(*arguments, key=key, scored=False)
         return solution.ys, solution.stats, failure
 
     size, console, parts = min(samples, max(128, -(-samples // _UPDATES))), Console(stderr=True), []
@@ -105,9 +105,8 @@ def report_paths(
             }
         )
         return
-    print(
-        f"{name}: {size} species, {samples:,} paths of {steps:,.0f} steps on average; at t = {ts[-1]:g}\n"
-    )
+    effort = f"{samples:,} paths of {steps:,.0f} steps on average"
+    print(f"{name}: {size} species, {effort}; at t = {ts[-1]:g}\n")
     low, high = np.quantile(values[:, -1], [0.05, 0.95], axis=0)
     places, remark = abridged([names.index(x) for x in shown])
     rows = (

@@ -97,9 +97,10 @@ def _in_cells(problem: Problem, cells: int) -> Network:
     ]
     reactions = [
         Reaction(
-            *({copy.get(x, x): n for x, n in side} for side in (each.reactants, each.products)),
+            {copy.get(x, x): n for x, n in each.reactants},
+            {copy.get(x, x): n for x, n in each.products},
             each.rate,
-        )  # pyright: ignore[reportCallIssue]
+        )
         for each in network.reactions
         for copy in (copies if local.intersection(each.species) else [{}])
     ]
@@ -149,7 +150,7 @@ def _whole_start(
     matrix, lacking = sparse.csr_array(sensitivity), observed - sensitivity @ near
     program = milp(
         np.ones(2 * len(near)),
-        constraints=LinearConstraint(sparse.hstack([matrix, -matrix]), lacking, lacking),
+        constraints=LinearConstraint(sparse.hstack([matrix, -matrix]), lacking, lacking),  # pyright: ignore[reportArgumentType]
         integrality=np.ones(2 * len(near)),
         bounds=(0, np.r_[np.full(len(near), np.inf), near]),
         options={"time_limit": 30},

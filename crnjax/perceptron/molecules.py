@@ -1,4 +1,4 @@
-"""The perceptron in a cell of few molecules, with intrinsic noise as well as noise on its inputs."""
+"""The perceptron in a cell of few molecules, with intrinsic noise and noise on its inputs."""
 
 from typing import Any, NamedTuple
 

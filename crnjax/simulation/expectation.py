@@ -101,7 +101,7 @@ def checked_samples(samples: Any) -> int:
 
 
 def _path(key: PRNGKeyArray, model: Model, *arguments: Any) -> tuple:
-    solution, failure, weight = solve(model, *arguments, key, True)
+    solution, failure, weight = solve(model, *arguments, key=key, scored=True)
     return (
         solution.ys,
         solution.ok,
@@ -118,7 +118,7 @@ def _evaluated(fn: Callable, keys: PRNGKeyArray, arguments: tuple) -> tuple:
     *paths, weights, failures = ensemble(_path, keys, args=arguments)
 
     def value(path: list) -> PyTree:
-        solution = Solution(model, jnp.asarray(ts), *path, jnp.asarray(method.volume))
+        solution = Solution(model, jnp.asarray(ts), *path, volume=jnp.asarray(method.volume))
         return jax.tree.map(lambda x: jnp.asarray(x, float), fn(solution))
 
     if isinstance(method, CLE) and _jumps(jax.make_jaxpr(jax.vmap(value))(paths).jaxpr):

@@ -19,7 +19,7 @@ from ..solvers.replay import RECORDED_STEPS, pull_back
 from ..solvers.solver import AbstractLaneSolver
 from ..solvers.switching import WAITING_COST, implicit_costs, prefers_bdf
 from .ode import ODE, tolerances
-from .scale import first_step, initial_speed, species_scale
+from .scale import first_step, initial_speed, rounding_of_totals, species_scale
 from .system import ReactionSystem
 
 MAX_STEPS = 10**8
@@ -129,9 +129,11 @@ def _solve(
     if resumed.least_scale is not None:
         scale = jnp.maximum(scale, jax.lax.stop_gradient(resumed.least_scale))
     rtol, atol = tolerances(method, scale)
+    solver = _solver(method, system, len(y0))
+    if getattr(solver, "multistep", False):
+        atol = jnp.maximum(atol, rounding_of_totals(model.network, start))
     system = ReactionSystem(model.network, model.values, t0, atol)
 
-    solver = _solver(method, system, len(y0))
     ours = isinstance(solver, AbstractLaneSolver)
     if not ours or method.adjoint_solves:
         atol = atol.min()  # these use it for states of other shapes too

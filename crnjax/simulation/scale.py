@@ -2,8 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from ..kernels.sparse import SparseMatrix
+from ..model.kinetics import kinetics
+from ..network import Network
 from .system import ReactionSystem
 
 State = Float[Array, " species"]
@@ -30,6 +34,18 @@ def species_scale(y0: State, speed: State, span: Array) -> State:
     # Resolving every species down to one mere trace would take many steps.
     common = jnp.where(known.any(), jnp.maximum(smallest, 1e-12 * jnp.abs(y0).max()), 1)
     return jnp.where(y0 == 0, jnp.where(known, jnp.minimum(sizes, common), common), sizes)
+
+
+def rounding_of_totals(network: Network, y0: State) -> State:
+    """How well a species can be known that implicit steps find from a conserved total.
+
+    It receives the rounding errors of all others in that total, which in a large network would
+    otherwise limit the step size.
+    """
+    independent, link = kinetics(network).subspace
+    dependent = ~np.isin(np.arange(len(y0)), independent)
+    totals = SparseMatrix(abs(link)) @ jnp.abs(y0[independent])
+    return jnp.where(dependent, 16 * jnp.finfo(y0.dtype).eps * totals, 0)
 
 
 def first_step(speed: State, span: Array, scale: State, rtol: Array) -> Array:

@@ -50,14 +50,14 @@ def simulate(
         >>> print(crn.simulate(model, [0.0, 2.0])["A"].round(4))
         [1.     0.3679]
     """
-    model, t0, ts, method, inputs = checked_run(model, t0, ts, method, inputs)
-    if isinstance(method, AbstractStochastic):
-        if key is None:
-            raise InputError("a stochastic method needs a key, such as key=jax.random.key(0)")
+    arguments = checked_run(model, t0, ts, method, inputs)
+    if not isinstance(method, AbstractStochastic):
+        key = None
+    elif key is None:
+        raise InputError("a stochastic method needs a key, such as key=jax.random.key(0)")
+    else:
         key = checked_key(key)
-    solution, failure, _ = solve(
-        model, t0, ts, method, inputs, None if isinstance(method, ODE) else key, False
-    )
+    solution, failure, _ = solve(*arguments, key=key, scored=False)
     return raise_for(solution, failure) if throw else solution
 
 

@@ -51,8 +51,8 @@ def ours(case: Case) -> list[str]:
 def stock(stiff: bool) -> list[str]:
     def decay(k: jax.Array, end: float) -> jax.Array:
         return diffrax.diffeqsolve(
-            diffrax.ODETerm(lambda t, y, args: -k * y), diffrax.Tsit5(), 0.0, end, None, jnp.ones(3),
-            stepsize_controller=diffrax.PIDController(1e-6, 1e-10),
+            diffrax.ODETerm(lambda t, y, args: -k * y), diffrax.Tsit5(), 0.0, end, None,
+            jnp.ones(3), stepsize_controller=diffrax.PIDController(1e-6, 1e-10),
         ).ys  # fmt: skip
 
     start = time.perf_counter()

@@ -29,7 +29,7 @@ ENSEMBLES |= {"Oregonator": 1024, "CaOscillate_Func": 256, "cascade": 256, "rand
 SINGLE = ("Robertson", "multistate", "toy-jim", "multisite2", "egfr_net", "BCR")
 SINGLE += ("Oregonator", "CaOscillate_Func", "cascade", "random", "Brusselator")
 GRADIENTS = ("Robertson", "toy-jim", "egfr_net", "cascade", "Brusselator")
-PLOTTED = ("Robertson", "toy-jim", "multisite2", "egfr_net", "BCR", "Brusselator")
+PLOTTED = ("Robertson", "toy-jim", "multisite2", "egfr_net", "cascade", "Brusselator")
 PEER_TOLERANCES = 10.0 ** -np.arange(3, 11)
 # Below this the reference itself is in doubt, so a peer need be no better.
 ERROR_FLOOR = 1e-8
@@ -196,7 +196,9 @@ def draw(curves: dict[str, dict[str, list[Point]]], path: Path) -> None:
                 *zip(*best, strict=True), "o-", color=colours.get(label, "#009E73"), label=label
             )
         each.set(title=name, xlabel="error at 100 times", ylabel="seconds for one run")
-    axes[0].legend(frameon=False)
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
+    )
     crn.plot.save(figure, path)
 
 

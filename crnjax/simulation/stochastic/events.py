@@ -170,9 +170,7 @@ def _bound(
     compiled: Kinetics, values: Array, start: PerLane, stop: PerLane, counts: Array
 ) -> PerLane:
     scope = compiled.scope(values, start, counts)
-    lows, highs = zip(
-        *(bounds(x.rate, scope, stop) for x in compiled.network.reactions), strict=True
-    )
+    highs = [bounds(x.rate, scope, stop)[1] for x in compiled.network.reactions]
     total = sum(jnp.maximum(x, 0) for x in highs) * (1 + 1e-12) + 0 * start
     return jnp.where(reduce(jnp.logical_or, (x < 0 for x in highs)), jnp.nan, total)
 
@@ -228,7 +226,7 @@ def _score(
 
     def terms(values: Array, counts: Array) -> tuple[PerLane, PerLane]:
         rates = _propensities(compiled, values, t, counts)
-        during = _propensities(compiled, values, *moment, counts) if moment else rates
+        during = _propensities(compiled, values, moment[0], counts) if moment else rates
         if isinstance(rates, list):
             return sum(jnp.where(chosen == r, x, 0) for r, x in enumerate(rates)), sum(during)  # pyright: ignore[reportReturnType]
         own = np.arange(len(rates))[:, None] == chosen[None]

@@ -155,10 +155,9 @@ def _path(
         invalid = ~jnp.all(rates * end > -1e-6)
         failure = jnp.where(result == RESULTS.successful, 0, int(Failure.OTHER))
         after = jax.tree.map(lambda a, b: jnp.where(kept, a, b), after, now.solver)
-        return _State(
-            t, jnp.minimum(t + step, end), jnp.where(jumping, jumped, y), after, now.events + jumping,
-            saved, path, jnp.where(invalid, int(Failure.PROPENSITY), failure).astype(jnp.int32),
-        )  # fmt: skip
+        failure = jnp.where(invalid, int(Failure.PROPENSITY), failure).astype(jnp.int32)
+        y, events = jnp.where(jumping, jumped, y), now.events + jumping
+        return _State(t, jnp.minimum(t + step, end), y, after, events, saved, path, failure)
 
     path, count = jnp.broadcast_to(counts, (len(ts), len(counts))), jnp.int32(0)
     start = _State(

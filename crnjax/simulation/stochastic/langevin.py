@@ -186,13 +186,13 @@ def _in_chunks(mode: Mode, *args: Any) -> tuple:
     return map_lanes(_path, mode, *args, width=128 if jax.default_backend() == "cpu" else 2**16)
 
 
-def _path(mode: Mode, rates: _Rates, counts: Counts, ts: Array, dt: Any, seed: Array) -> tuple:
+def _path(mode: Mode, rates: Any, counts: Counts, ts: Array, dt: Any, seed: Array) -> tuple:
     saveat = diffrax.SaveAt(ts=ts)
     reverse = diffrax.RecursiveCheckpointAdjoint(checkpoints=256)
     solution: Any = diffrax.diffeqsolve(
         diffrax.ODETerm(rates), _Trapezoid(rates, seed), jnp.zeros(()), ts[-1], None, counts,
-        saveat=saveat, stepsize_controller=_Stepper(rates, ts, dt), max_steps=MAX_STEPS, throw=False,
-        adjoint=reverse if mode == "reverse" else PlainLoop(saveat),
+        saveat=saveat, stepsize_controller=_Stepper(rates, ts, dt), max_steps=MAX_STEPS,
+        adjoint=reverse if mode == "reverse" else PlainLoop(saveat), throw=False,
     )  # fmt: skip
     failure = jnp.where(solution.result == RESULTS.successful, 0, int(Failure.OTHER))
     failure = jnp.where(

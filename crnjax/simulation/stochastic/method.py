@@ -79,7 +79,7 @@ class AbstractStochastic(eqx.Module):
             failure = jnp.where(holds, int(kind), failure)
         result = RESULTS.where(failure == 0, RESULTS.successful, RESULTS.nonfinite)
         result = RESULTS.where(failure == int(Failure.EXHAUSTED), RESULTS.max_steps_reached, result)
-        stats = dict(zip(STATS, (steps, steps, 0 * steps), strict=True))
+        stats: dict[str, Array] = dict(zip(STATS, (steps, steps, 0 * steps), strict=True))
         return Run(counts / self.units(model.network)[None], result, failure, stats)
 
 

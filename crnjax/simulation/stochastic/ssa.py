@@ -91,19 +91,19 @@ class SSA(AbstractStochastic):
         network = in_counts(model.network, varying(model.network))
         if not scored:
             self, model, t0, ts = without_derivatives((self, model, t0, ts))
-        fixed_self, fixed, *times = jax.lax.stop_gradient((self, model, t0, ts))
+        fixed_self, fixed, start, times = jax.lax.stop_gradient((self, model, t0, ts))
         values, counts, _ = fixed_self.in_counts(fixed)
         # Constant rates are checked once, here, and not at every event.
         signed = not model.network.has_constant_rates
         negative = False if signed else jnp.any(fixed.constants() < 0)
-        valid = good_times(*times) & fixed_self.in_counts(fixed)[2] & ~jnp.asarray(negative)
-        offsets = jnp.where(valid, times[1] - times[0], 0)
-        rest = values[-2:], counts, times[0], offsets, jax.random.bits(key, (2,), jnp.uint32)
+        valid = good_times(start, times) & fixed_self.in_counts(fixed)[2] & ~jnp.asarray(negative)
+        offsets = jnp.where(valid, times - start, 0)
+        rest = values[-2:], counts, start, offsets, jax.random.bits(key, (2,), jnp.uint32)
         path, failure, events, weight = _weighted(
             (network, signed, self.max_events), model.values, model.y0, rest
         )
         failure = jnp.where(negative, int(Failure.PROPENSITY), failure)
-        run = fixed_self.judged(fixed, *times, path, failure, events)
+        run = fixed_self.judged(fixed, start, times, path, failure, events)
         ys = jnp.where(mask(network, network.constant)[None], model.y0[None], run.ys)
         for undefined in (self.volume, t0, ts):
             weight += zero_with_slopes(undefined, jnp.asarray(jnp.nan))
@@ -133,12 +133,13 @@ def _weighted_jvp(setting: tuple, primals: tuple, tangents: tuple) -> tuple[tupl
     )
     network, slope = setting[0], jnp.zeros(())
     in_values, in_y0 = (not isinstance(x, SymbolicZero) for x in (d_values, d_y0))
-    *outputs, score = _paths(setting, in_values or bool(network.constant), values, *rest)
-    if score is not None:
+    *outputs, scores = _paths(setting, in_values or bool(network.constant), values, *rest)
+    score: Any = None
+    if scores is not None:
         unseen = _switch_on_reactions(network, jnp.concatenate([values, rest[0]]), rest[1], rest[2])
         score = [
             None if x is None else jnp.where(y, jnp.nan, x)
-            for x, y in zip(score, unseen, strict=True)
+            for x, y in zip(scores, unseen, strict=True)
         ]
     if in_values:
         slope += inner(score[0][:-2], d_values)

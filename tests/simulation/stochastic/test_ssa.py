@@ -65,7 +65,8 @@ def test_a_rate_that_varies_in_time(outputs):
 
 def test_no_pulse_is_missed():
     smooth = "3e5 / sqrt(pi) * exp(-((time - 5) / 1e-5)^2)"
-    text = f"-> X [rate = {smooth}]; -> Y [rate = if(time > 1 && time < 1.001, 2000, 0)]; -> Z [k]; k = 0"
+    square = "if(time > 1 && time < 1.001, 2000, 0)"
+    text = f"-> X [rate = {smooth}]; -> Y [rate = {square}]; -> Z [k]; k = 0"
     inputs = (
         crn.inputs.Interpolated("k", [3, 3.001, 3.002], [0, 4000, 0]),
         crn.inputs.Doses("Z", [4], 1),
@@ -126,7 +127,8 @@ LAWS = st.recursive(
         str.format,
         st.sampled_from(
             "({}+{}) ({}-{}) ({}*{}) ({}/{}) ({})^2 ({})^3 ({})^-2 abs({})^({}) sin({}) cos(3*{}) "  # noqa: SIM905
-            "tan({}) cosh({}) floor({}) min({},{}) if({}<={},time,1) ({}>{}||time==1) ({}!={})".split()
+            "tan({}) cosh({}) floor({}) min({},{}) if({}<={},time,1) ({}>{}||time==1) "
+            "({}!={})".split()
         ),
         inner,
         inner,
