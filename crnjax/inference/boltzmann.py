@@ -31,6 +31,7 @@ class BoltzmannMachine:
     """
 
     def __init__(self, edges: Iterable, hidden: Iterable = (), nodes: Iterable | None = None):
+        hidden = [hidden] if isinstance(hidden, str) else hidden
         self.edges, self.hidden = [tuple(edge) for edge in edges], list(dict.fromkeys(hidden))
         for edge in self.edges:
             if len(edge) != 2 or edge[0] == edge[1]:
@@ -136,6 +137,8 @@ class TrainedMachine:
             if state not in (0, 1):
                 raise InputError(f"the state of {node} must be 0 or 1, got {state!r}")
             index[_place(nodes, node)] = int(state)
+        if not self.fit.possible[tuple(index)].any():
+            raise InputError(f"the machine gives {dict(seen)} probability zero, so nothing follows")
         joint, others = self.fit.probabilities[tuple(index)], [x for x in nodes if x not in seen]
         return {x: float(joint.take(1, axis).sum() / joint.sum()) for axis, x in enumerate(others)}
 

@@ -1,7 +1,7 @@
 """The estimate that the network of a table reaches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -100,6 +100,11 @@ class TableFit:
         return Information(self._coding, self._end.probabilities)
 
     @property
+    def possible(self) -> np.ndarray:
+        """For each cell, whether its probability stays above zero in the limit."""
+        return self._information.probabilities.reshape(self.table.shape) > 0
+
+    @property
     def status(self) -> str:
         """`"minimum"`, `"boundary"` or `"saddle"`, as for a scheme."""
         information = self._information
@@ -135,12 +140,15 @@ class TableFit:
         """The `probability` of each combination of levels, with its `stderr`.
 
         The error is NaN for a probability that is not identified, and 0 on the boundary.
+        Both are NaN given levels that have probability zero.
 
         Args:
             given: variables to condition on, such as a latent class.
         """
         import pandas
 
+        if isinstance(given, Mapping) or not all(isinstance(x, str) for x in variables):
+            raise InputError('margin takes names, as in margin("A", "B", given=["C"])')
         given = [given] if isinstance(given, str) else list(given)
         names, table, information = [*given, *variables], self.table, self._information
         for name in names:
@@ -163,7 +171,7 @@ class TableFit:
             errors[part] = information.errors(gradients)[0]
         index = pandas.MultiIndex.from_product([self.levels[x] for x in names], names=names)
         columns = {
-            "probability": probability,
+            "probability": np.where(totals[owner] > 0, probability, np.nan),
             "stderr": np.where(totals[owner] > 0, errors, np.nan),
         }
         return pandas.DataFrame(columns, index if len(names) > 1 else index.get_level_values(0))

@@ -22,7 +22,8 @@ from .table_statistics import Coding
 if TYPE_CHECKING:
     import pandas
 
-_COUNT_NAMES = ("count", "counts", "freq", "frequency", "n", "weight")
+_COUNT_NAMES = ("count", "counts", "freq", "frequency", "n", "weight", "cases", "total")
+_TOTALS = ("total", "totals", "grand total", "sum", "all")
 
 
 def fit_table(
@@ -55,7 +56,7 @@ def fit_table(
         [0.2, 0.2, 0.3, 0.3] 17.261 1
     """
     resolve_dtype(None)
-    frame, counts = _read(data, count)
+    frame, counts = _read(data, count, names_columns=model is not None or count is not None)
     latent = _checked_latent({} if latent is None else latent, frame)
 
     def find(name: str) -> str:
@@ -73,15 +74,38 @@ def fit_table(
         if not any(name in term and len(term) > 1 for term in terms) or not seen:
             example = f"{name}*({' + '.join((seen or list(frame.columns))[:4])})"
             raise InputError(f'the model must join the latent {name} to columns, as in "{example}"')
-    for name in frame.columns if count is None else ():
-        unused = name.lower() in _COUNT_NAMES and (name not in seen or model is None)
-        if unused and not frame.drop(columns=name).duplicated().any():
-            raise InputError(
-                f"the column {name!r} looks like counts: name it as the count, or else remove it"
-            )
+    if count is None:
+        _refuse_unused_counts(frame, [] if model is None else seen)
+    else:
+        _refuse_totals(frame, counts)
     return fit_contingency(
         tabulate(frame.loc[:, seen], counts, latent), terms, starts, key, progress
     )
+
+
+def _refuse_unused_counts(frame: "pandas.DataFrame", named: list[str]) -> None:
+    """A column is taken for counts by its name, or as numbers beside one row for every cell."""
+    for name in frame.columns.drop(named):
+        others = frame.drop(columns=name)
+        suspect = name.lower() in _COUNT_NAMES or (
+            others.shape[1] > 1
+            and len(frame) == math.prod(map(int, others.nunique()))
+            and frame[name].astype(str).str.fullmatch(r"\d[\d., ]*").all()
+        )
+        if suspect and not others.duplicated().any():
+            raise InputError(
+                f"the column {name!r} looks like counts: name it as the count, or else remove it"
+            )
+
+
+def _refuse_totals(frame: "pandas.DataFrame", counts: np.ndarray) -> None:
+    for name, column in frame.items():
+        marked = column.astype(str).str.lower().str.strip(" :").isin(_TOTALS).to_numpy()
+        if marked.any() and np.isclose(counts[marked].sum(), counts[~marked].sum(), 1e-3, 0):
+            raise InputError(
+                f"the rows with {column[marked].iloc[0]!r} in the column {name!r} look like totals "
+                "of the others: remove them, or rename that level if it is a real one"
+            )
 
 
 def fit_contingency(
@@ -112,19 +136,30 @@ def fit_contingency(
     return TableFit(network, coding, ends)
 
 
-def _read(data: Any, count: str | None) -> tuple["pandas.DataFrame", np.ndarray]:
+def _read(
+    data: Any, count: str | None, names_columns: bool
+) -> tuple["pandas.DataFrame", np.ndarray]:
     """The columns other than the counts, and the counts."""
     import pandas
 
+    if not isinstance(count, str | Integral | None):
+        raise InputError(f"count must be the name of a column, got a {type(count).__name__}")
     counts = None
     if isinstance(data, str | os.PathLike):
-        table = read_table(data)
+        table = read_table(data, has_header=names_columns)
+        if not names_columns and table.names[:2] == ("1", "2"):
+            raise InputError(
+                f"{data} starts with numbers: add a header, or if they are one, give the model"
+            )
         frame = pandas.DataFrame(
             [row.cells for row in table.rows], columns=pandas.Index(table.names)
         )
         counts = None if count is None else table.numbers(count, negative=False)
     elif isinstance(data, pandas.DataFrame | Mapping):
-        frame = pandas.DataFrame(data).rename(columns=str)
+        try:
+            frame = pandas.DataFrame(data).rename(columns=str)
+        except ValueError:
+            raise InputError("the columns of data must be sequences of the same length") from None
     else:
         raise InputError(f"data must be a DataFrame or the path of a CSV file, got {data!r:.60}")
     for name in frame.columns[frame.columns.duplicated()]:

@@ -109,11 +109,12 @@ class Table:
         return InputError(f"{self.source}, line {row.line}, column {name!r}: {cause}")
 
 
-def read_table(path: PathLike) -> Table:
+def read_table(path: PathLike, has_header: bool = False) -> Table:
     """Read a file whose columns are separated by commas, semicolons, tabs, bars or spaces.
 
     Titles above the header, empty rows, `#` comments and a first column with no name, which
-    numbers the rows, are skipped. Without a header, the columns are named 1, 2 and so on.
+    numbers the rows, are skipped. A first row of numbers is data, unless the file `has_header`,
+    and the columns are then named 1, 2 and so on.
     """
     source, text = str(path), read_text(Path(path))
     for separator in _SEPARATORS:
@@ -126,7 +127,9 @@ def read_table(path: PathLike) -> Table:
         ):
             break
     else:
-        raise InputError(f"{source} has no table: expected rows of values separated by commas")
+        raise InputError(
+            f"{source} has no table: expected two or more columns, separated by commas"
+        )
 
     rows, width = (
         list(_rows(text, separator, source)),
@@ -134,7 +137,7 @@ def read_table(path: PathLike) -> Table:
     )
     start = next(i for i, row in enumerate(rows) if len(row.cells) > 1 and _heads(rows, i, width))
     names = rows[start].cells
-    if 2 * sum(map(_is_number, names)) >= len(names):
+    if not has_header and 2 * sum(map(_is_number, names)) >= len(names):
         names = [str(place + 1) for place in range(len(names))]
     else:
         start += 1
@@ -153,13 +156,17 @@ def _heads(rows: list[Row], index: int, width: int) -> bool:
 def _rows(text: str, separator: str, source: str) -> Iterator[Row]:
     """The rows that hold anything, without their trailing empty cells."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    unclosed, line = text.count('"') % 2, 0
     try:
         for fields in reader:
+            if unclosed and reader.line_num > line + 1:
+                raise InputError(f"{source}, line {line + 1}: a quotation mark is never closed")
+            line = reader.line_num
             cells = [" ".join(field.split()) for field in fields]
             while cells and not cells[-1]:
                 cells.pop()
             if cells and not re.match(r"#\s|#$|sep=|```", cells[0]):
-                yield Row(reader.line_num, cells, len(fields))
+                yield Row(line, cells, len(fields))
     except csv.Error as error:
         raise InputError(f"{source}, line {reader.line_num}: {error}") from None
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.spatial.distance import cosine
 
 from ..errors import ComputationError, InputError
 from ..model import Model
@@ -147,7 +148,7 @@ class _Tracker:
             direction = along * np.sign(point.tangent[-1] * self.span) if last else point.tangent
             new = self.corrected(guess, direction)
             # A sharp turn may be a jump to another branch.
-            good = new is not None and (new.tangent / units) @ (point.tangent / units) > 0.95
+            good = new is not None and cosine(new.tangent / units, point.tangent / units) < 0.05
             good = good and np.linalg.norm((new.place - guess) / units) < length / 4  # pyright: ignore[reportOptionalMemberAccess]
             negative = new is not None and np.any((new.place / units)[:-1] < -1e-9)
             if new is None or not good or negative:

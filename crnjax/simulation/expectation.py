@@ -13,11 +13,15 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from ..errors import InputError
 from ..model import Model
 from ..model.arrays import checked_count, checked_key
+from ..network import Network
+from ..network.expression import names, nodes
+from .clock import is_jump
 from .ensemble import ensemble
 from .inputs import AbstractInput
 from .simulate import checked_run, raise_for, solve
 from .solution import Solution
 from .stochastic import CLE, AbstractStochastic
+from .stochastic.method import varying
 
 BATCHES = 64
 _JUMPY = {
@@ -121,9 +125,17 @@ def _evaluated(fn: Callable, keys: PRNGKeyArray, arguments: tuple) -> tuple:
         solution = Solution(model, jnp.asarray(ts), *path, volume=jnp.asarray(method.volume))
         return jax.tree.map(lambda x: jnp.asarray(x, float), fn(solution))
 
-    if isinstance(method, CLE) and _jumps(jax.make_jaxpr(jax.vmap(value))(paths).jaxpr):
+    if isinstance(method, CLE) and (
+        _has_threshold(model.network) or _jumps(jax.make_jaxpr(jax.vmap(value))(paths).jaxpr)
+    ):
         paths[0] = _not_along_paths(paths[0])
     return jax.vmap(value)(paths), weights, failures
+
+
+def _has_threshold(network: Network) -> bool:
+    """Whether a rate law compares or rounds a species that varies."""
+    jumps = (node for law in network.laws.values() for node in nodes(law) if is_jump(node))
+    return not varying(network).isdisjoint(name for node in jumps for name in names(node))
 
 
 def _jumps(jaxpr: Jaxpr) -> bool:
@@ -151,8 +163,8 @@ def _not_along_paths(ys: Array) -> Array:
 @_not_along_paths.defjvp
 def _refuse(primals: tuple, tangents: tuple) -> tuple:
     raise InputError(
-        "fn compares or rounds, so its derivative along a Langevin path would be biased; use "
-        "crnjax.SSA(), or a continuous fn such as a sigmoid or jnp.maximum"
+        "fn compares or rounds, or a rate law does, so derivatives along a Langevin path would be "
+        "biased; use crnjax.SSA(), or a continuous function such as a sigmoid or a maximum"
     )
 
 

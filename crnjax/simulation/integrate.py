@@ -18,6 +18,7 @@ from ..solvers.adjoints import PlainLoop
 from ..solvers.replay import RECORDED_STEPS, pull_back
 from ..solvers.solver import AbstractLaneSolver
 from ..solvers.switching import WAITING_COST, implicit_costs, prefers_bdf
+from .clock import step_limit
 from .ode import ODE, tolerances
 from .scale import first_step, initial_speed, rounding_of_totals, species_scale
 from .system import ReactionSystem
@@ -160,6 +161,7 @@ def _solve(
         max_step=longest if method.max_step is None else method.max_step.astype(dtype),
         first_step=first_step(speed, span, scale, rtol) if dt0 is None else dt0,
         floor=None if method.adjoint_solves else _floor(model, (atol + rtol * scale).max()),
+        limit=None if method.adjoint_solves else step_limit(model.network, model.values, t0, span),
         patient=patient,
     )
     if method.dt is not None:

@@ -14,10 +14,10 @@ from ..kernels.lanes import Mode, lanewise, map_lanes
 from ..model import Model
 from ..model.arrays import checked
 from ..model.kinetics import kinetics
-from ..network.switches import with_switches
 from ..solvers import AbstractSystem, Probe, StepController, Switching
 from ..solvers.roots import dot
 from ..solvers.system import PerLane, States
+from .clock import clock_terms, is_jump, step_limit
 from .failure import poison, raise_on_failure
 from .integrate import solve_system
 from .ode import ODE
@@ -79,7 +79,7 @@ def linear_noise(
             "the steady state is not stable, so its noise grows",
         )
     else:
-        if with_switches(model.network).conditions:
+        if any(map(is_jump, clock_terms(model.network))):
             raise InputError("linear_noise does not take conditions on time; use crnjax.CLE()")
         mean, covariance, ok = _over_time(model, checked_run(model, 0.0, ts, None, ())[2])
         cause = (
@@ -154,7 +154,8 @@ def _moments(mode: Mode, model: Model, ts: Array) -> tuple[Array, Array]:
     atol, probe = 1e-4 * rtol * scale, None if mode == "value" else Probe(scale, 1e-4 * scale)
     solver = Switching(dense=len(ts) > 1, probe=probe, end=span, rtol=rtol, atol=atol)
     longest = jnp.inf if model.network.autonomous else span / 100
-    controller = StepController(rtol, atol, max_step=longest, first_step=1e-6 * span)
+    limit = step_limit(model.network, fixed.values, 0 * span, span)
+    controller = StepController(rtol, atol, max_step=longest, first_step=1e-6 * span, limit=limit)
     start = jnp.pad(model.y0, (0, len(scale) - len(model.y0)))
     states, result, _ = solve_system(
         mode, (_Moments(model), start, ts), solver, controller, _METHOD

@@ -12,6 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from ..errors import InputError
 from ..model import Model
 from ..model.arrays import checked, checked_key, is_traced, require
+from .clock import moves_a_jump
 from .failure import Tree, poison, raise_on_failure
 from .inputs import AbstractInput, checked_inputs
 from .integrate import Failure, Resumption, Run, integrate
@@ -19,6 +20,7 @@ from .ode import ODE
 from .pieces import run_in_pieces
 from .solution import Solution
 from .stochastic import AbstractStochastic
+from .stochastic.method import zero_with_slopes
 
 
 def simulate(
@@ -93,8 +95,8 @@ def model_and_method(model: Any, method: Any) -> tuple[Model, ODE]:
         raise InputError("this is a batch of models: use jax.vmap or crnjax.ensemble over it")
     if not (method is None or isinstance(method, ODE)):
         raise InputError(
-            f"method must be crnjax.ODE(...), got {method!r:.60}; "
-            "a diffrax solver goes inside it, as crnjax.ODE(solver=...)"
+            f"method must be crnjax.ODE(...), got {method!r:.60}; a diffrax solver goes inside it, "
+            "as crnjax.ODE(solver=...), and simulate also takes SSA(), CLE() or Hybrid(...)"
         )
     return model, _DEFAULT_METHOD if method is None else method
 
@@ -145,5 +147,9 @@ def solve(
     run, values = run_in_pieces(runner, start, t0, ts, inputs)
     ok = run.failure == int(Failure.NONE)
     ys = poison(run.ys, ok, (model, t0, ts, inputs))
+    if (moving := moves_a_jump(model.network)).any():
+        unknown = jnp.where(moving, jnp.nan, 0 * jax.lax.stop_gradient(model.values))
+        zero = zero_with_slopes(model.values, unknown).astype(ys.dtype)
+        ys, weight = ys + zero, weight + zero
     weight = jnp.asarray(weight) + (0 if run.log_weight is None else run.log_weight)
     return Solution(model, ts, ys, ok, run.result, run.stats, values, volume), run.failure, weight

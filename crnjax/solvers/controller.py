@@ -54,6 +54,7 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         first_step: used if the solve has no `dt0`; by default a millionth of the time span.
         floor: a bound that the true solution stays above. Passing it fails with
             `nonlinear_divergence`.
+        limit: shortens a step, given its start and its size.
         patient: whether an error of `WAITING` asks for the same step again. diffrax counts that
             as a rejection, so the state counts the waits.
     """
@@ -63,6 +64,7 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
     max_step: Any = jnp.inf
     first_step: Any = None
     floor: Any = None
+    limit: Callable[[Any, Array], Array] | None = None
     patient: bool = eqx.field(default=False, static=True)
     norm: Callable[[PyTree], Array] = optimistix.max_norm  # pyright: ignore[reportIncompatibleVariableOverride]
 
@@ -81,8 +83,12 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         error_order: Any,
     ) -> tuple[Any, ControllerState]:
         step = next(x for x in (dt0, self.first_step, 1e-6 * (t1 - t0)) if x is not None)
-        step = jax.lax.stop_gradient(jnp.minimum(step, self.max_step))
+        step = self._limited(t0, step)
         return t0 + step, ControllerState(step.astype(jnp.result_type(t0)), jnp.int32(0))
+
+    def _limited(self, t: Any, step: Any) -> Array:
+        step = jax.lax.stop_gradient(jnp.minimum(step, self.max_step))
+        return step if self.limit is None else self.limit(t, step)
 
     def adapt_step_size(
         self,
@@ -105,9 +111,9 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         logarithm = jnp.log(jnp.clip(error, 1e-20, 1e20).astype(jnp.float32))
         factor = _SAFETY * jnp.exp(logarithm * (-1 / error_order))
         factor = jnp.clip(factor, _LEAST_FACTOR, _GREATEST_FACTOR).astype(error.dtype)
-        step = jax.lax.stop_gradient(jnp.minimum((t1 - t0) * factor, self.max_step))
-
         start = jnp.where(accepted, t1, t0)
+        step = self._limited(start, (t1 - t0) * factor)
+
         limits = jnp.finfo(step.dtype)
         shortest = 4 * limits.eps * jnp.abs(start) + 1e4 * limits.tiny
         stalled = ~(step > shortest) & (factor < 1)

@@ -58,3 +58,9 @@ def test_a_branch_goes_round_folds():
     assert_allclose(curve.growth, 1 - 3 * (x - 2) ** 2, atol=1e-8)
     assert_allclose(curve.bifurcations, 6 + np.array([2, -2]) / 27**0.5)
     assert len(crn.plot.branches(curve, "X").axes[0].lines) == 3
+
+
+def test_a_branch_may_start_with_nothing():
+    curve = crn.branch(crn.parse("-> X [k]; X -> [2]; k = 1"), "k", 0, 1)
+    assert curve.values[-1] == pytest.approx(1)
+    np.testing.assert_allclose(curve["X"], curve.values / 2, atol=1e-12)

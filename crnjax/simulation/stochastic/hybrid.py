@@ -21,6 +21,7 @@ from ...network import Network, Reaction
 from ...network.counts import in_counts
 from ...solvers import StepController, Switching
 from ...solvers.step import PolynomialInterpolation
+from ..clock import step_limit
 from ..integrate import RESULTS, Failure, Run
 from ..system import ReactionSystem
 from .method import AbstractStochastic, good_times, without_derivatives
@@ -119,7 +120,8 @@ def _path(
     atol = rtol * jnp.append(1e-6 * jnp.where(counts > 0, counts, least), 1)
     term = diffrax.ODETerm(ReactionSystem(flow, values, t0, atol))
     solver = Switching(rtol=rtol, atol=atol)
-    controller = StepController(rtol, atol, max_step=jnp.inf if flow.autonomous else end / 100)
+    longest = jnp.inf if flow.autonomous else end / 100
+    controller = StepController(rtol, atol, longest, limit=step_limit(flow, values, t0, end))
     y = jnp.append(counts, jnp.log(uniforms(jnp.int32(0))[0]))
     first, control = controller.init(term, zero, end, y, None, None, solver.func, 5)
 

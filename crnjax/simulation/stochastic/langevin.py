@@ -18,6 +18,7 @@ from ...network import Network
 from ...network.counts import in_counts
 from ...solvers.adjoints import PlainLoop
 from ...structure import stoichiometric_matrix
+from ..clock import step_limit
 from ..integrate import MAX_STEPS, RESULTS, Failure, Run
 from .method import AbstractStochastic, good_times, mask, varying
 
@@ -178,6 +179,8 @@ class _Stepper(diffrax.AbstractStepSizeController):
             dt = jnp.exp2(
                 jnp.floor(jnp.log2(jnp.minimum(0.1 / rates.speed(start, counts), longest)))
             )
+            if limit := step_limit(rates.network, rates.values, rates.t0, ts[-1], 1 / 16):
+                dt = limit(start, dt)
         output = self.ts[jnp.minimum(jnp.searchsorted(ts, start, side="right"), len(ts) - 1)]
         return jnp.where(start + dt * (1 + 1e-9) < output, t + jax.lax.stop_gradient(dt), output)
 
