@@ -18,7 +18,6 @@ from ..errors import InputError
 from ..model import Model
 from ..network import Network, Reaction
 from ..simulation import ODE, simulate
-from ..structure.moves import links
 from .contingency import MAX_CELLS, Contingency
 from .formula import Term
 from .reactions import Names
@@ -88,7 +87,7 @@ class TableNetwork:
             for x, cell in zip(outcomes, cells, strict=True)
         )
         for members in np.split(np.arange(len(groups)), np.flatnonzero(np.diff(groups)) + 1):
-            for pair in links(members):
+            for pair in _links(members):
                 for i, j in (pair, pair[::-1]):
                     catalysts = {x: 1 for x in factors[cells[j]] if x not in factors[cells[i]]}
                     left, right = ({outcomes[k]: 1} | catalysts for k in (i, j))
@@ -141,3 +140,11 @@ class TableNetwork:
             for x in (completed, weights)
         )
         return float(np.abs(supply - demand).max()), bool(np.any(supply > 1.001 * demand))
+
+
+def _links(members: np.ndarray) -> list[tuple[int, int]]:
+    """Pairs of a record's completions: so many that they stay joined when some cells empty."""
+    size = len(members)
+    strides = [x for x in (1, 2, 3, 4, 5, 6, 8, 16, 32) if x <= size // 2]
+    pairs = {frozenset((i, (i + stride) % size)) for stride in strides for i in range(size)}
+    return sorted((members[min(pair)], members[max(pair)]) for pair in pairs)

@@ -25,8 +25,8 @@ from ..structure.stoichiometry import (
 from .formulas import Formulas, State, Values
 from .rate_laws import Scope, evaluate
 
-# Past this many terms, writing the field out costs more to compile than it saves.
-MAX_WRITTEN_TERMS = 1500
+# Past these sizes, writing the field out costs more to compile than it saves.
+MAX_WRITTEN_TERMS, MAX_WRITTEN_SPECIES = 1500, 72
 
 Reduced = Float[Array, "rank *lanes"]
 
@@ -46,7 +46,10 @@ class Kinetics:
         factors = sum(len(reaction.reactants) for reaction in network.reactions)
         self.terms = len(network.species) + factors + self._stoichiometry.nnz
         in_laws = sum(map(count_leaves, network.laws.values()))
-        self.written_out = self.terms + in_laws <= MAX_WRITTEN_TERMS
+        self.written_out = (
+            self.terms + in_laws <= MAX_WRITTEN_TERMS
+            and len(network.species) <= MAX_WRITTEN_SPECIES
+        )
 
     @cached_property
     def stoichiometry(self) -> SparseMatrix:

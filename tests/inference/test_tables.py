@@ -188,3 +188,13 @@ def test_levels_are_merged_only_where_they_are_spellings_of_one():
     frame = pandas.DataFrame({"G": ["AA", "Aa", "aa", ""], "N": ["10", "2.0", "2", "n/a"]})
     table = tabulate(frame.assign(W=["Male", "male", "None", "None"]), np.ones(4), {})
     assert table.levels == {"G": ["AA", "Aa", "aa"], "N": [2, 10], "W": ["Male", "None"]}
+
+
+def test_completions_stay_joined_when_cells_empty():
+    random = np.random.default_rng(1)
+    chances = random.dirichlet(np.full(3, 0.7), (2, 4))[random.integers(2, size=60)]
+    answers = (random.random((60, 4, 1)) > chances.cumsum(-1)).sum(-1).astype(float)
+    answers[random.random(answers.shape) < 0.15] = np.nan
+    data = pandas.DataFrame(answers, columns=list("ABCD"))
+    fit = crn.inference.fit_table(data, latent={"Z": 3}, starts=4)
+    assert fit.status == "boundary" and fit.unsettled == 0
