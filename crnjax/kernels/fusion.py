@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
@@ -33,7 +34,7 @@ def register_fused(primitive: Primitive, function: Callable[..., Sequence[Array]
         # A host callback whose result is unused would still keep the program out of the cache.
         jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
         pruned = jaxpr_as_fun(ClosedJaxpr(jaxpr, closed.consts))
-        results = mlir.lower_fun(partial(_as_kernel, pruned))(context, *arguments)
+        results = mlir.lower_fun(partial(_as_kernel, pruned, closed.out_avals))(context, *arguments)
         outer, functions = results[0].owner, context.module_context.symbol_table
         if not _fits(outer, functions, set()):
             for call in (outer, *functions[outer.attributes["callee"].value].entry_block):
@@ -45,12 +46,20 @@ def register_fused(primitive: Primitive, function: Callable[..., Sequence[Array]
     mlir.register_lowering(primitive, on_cpu, platform="cpu")
 
 
-def _as_kernel(function: Callable, *arguments: Array) -> Sequence[Array]:
-    """JAX 0.10 aborts the process on a kernel that ignores an argument.
+def _as_kernel(function: Callable, outputs: Sequence, *arguments: Array) -> Sequence[Array]:
+    """JAX 0.10 aborts on a kernel that ignores an argument, or has work to share among threads.
 
-    So an outer call passes them all on, and a barrier keeps XLA from moving constants inside.
+    So an outer call passes all arguments on, a barrier keeps XLA from moving constants inside,
+    and the work is in a branch that is always taken, where XLA does not look for any to share.
     """
-    return _small(_small(function))(*jax.lax.optimization_barrier(arguments))
+
+    def nothing(*_: Array) -> Sequence[Array]:
+        return [jnp.zeros(x.shape, x.dtype) for x in outputs]
+
+    def branch(taken: Array, *arguments: Array) -> Sequence[Array]:
+        return jax.lax.cond(taken, function, nothing, *arguments)
+
+    return _small(_small(branch))(*jax.lax.optimization_barrier((jnp.bool(True), *arguments)))
 
 
 def _small(function: Callable) -> Callable:

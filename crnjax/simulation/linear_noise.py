@@ -63,8 +63,9 @@ def linear_noise(
         throw: whether a failure, or a steady state that is not stable, raises or gives NaN.
 
     Example:
-        >>> print(crn.linear_noise(crn.parse("<=> X [6, 2]"), volume=10).variance("X").round(9))
-        0.3
+        >>> noise = crn.linear_noise(crn.parse("<=> X [6, 2]"), volume=10)
+        >>> print(f"{noise.variance('X'):.6f}")
+        0.300000
     """
     model, volume = model_and_method(model, None)[0], checked("volume", volume, (), sign="positive")
     if len(model.species) > MAX_SPECIES:

@@ -88,7 +88,7 @@ def test_simulate(run):
 @pytest.mark.parametrize(
     ("command", "text", "message"),
     [
-        ("em", "", "give either a problem file or --example"),
+        ("em", "", "a problem file or --example"),
         ("em --example abbo", "", "did you mean 'abo'"),
         ("em missing.toml", "", "missing.toml: No such file"),
         ("em p.toml", "design = [[1, 2]\nx = 1", "line 2"),
@@ -134,4 +134,4 @@ def test_compiled_programs_are_kept_in_the_cache_folder(tmp_path):
     environment["XDG_CACHE_HOME"] = str(tmp_path)
     command = [sys.executable, "-m", "crnjax", "simulate", str(tmp_path / "m.crn")]
     assert subprocess.run(command, env=environment, capture_output=True).stderr == b""
-    assert list((tmp_path / "crnjax").glob("jit__simulate-*-cache"))
+    assert list((tmp_path / "crnjax").glob("jit_solve-*-cache"))

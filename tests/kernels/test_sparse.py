@@ -53,7 +53,7 @@ def test_a_loop_is_one_kernel_unless_xla_could_not_compile_that(body, fused):
     assert_allclose(lowered.compile()(x, x), looped(None, x[:, None], x)[:, 0], rtol=1e-11)
 
 
-def test_a_kernel_takes_a_constant_that_xla_would_move_inside():
+def test_a_kernel_with_a_constant_and_enough_work_for_several_threads():
     def run(x):
         return lanewise(lambda mode, x, ones: x * ones, x, jnp.ones(50_000), like=x)
 

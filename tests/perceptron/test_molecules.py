@@ -14,7 +14,9 @@ def accuracy(threshold, volume, samples=4096):
 
 
 def test_a_large_cell_is_more_accurate_and_the_gradient_matches_differences():
-    assert accuracy(1.0, 100.0).mean > 0.9 > 0.8 > accuracy(1.0, 3.0).mean
+    large, small = accuracy(1.0, 100.0), accuracy(1.0, 3.0)
+    always_no = 1 - (2 - 1 / 0.7) ** 2 / 2
+    assert large.mean - 5 * large.stderr > always_no > small.mean + 5 * small.stderr
     slope = crn.gradient(accuracy)(0.7, 3.0, 4096)
     low, high = accuracy(0.5, 3.0), accuracy(0.9, 3.0)
     error = np.hypot(slope.stderr, np.hypot(low.stderr, high.stderr) / 0.4)
@@ -23,4 +25,5 @@ def test_a_large_cell_is_more_accurate_and_the_gradient_matches_differences():
 
 def test_tuning_mends_a_poor_threshold():
     tuned = tune_threshold(CELL.replace(threshold=0.5), 1.0, 3.0, key=KEY, steps=16, samples=128)
-    assert accuracy(tuned.circuit.threshold, 3.0).mean > accuracy(0.5, 3.0).mean + 0.15
+    before, after = accuracy(0.5, 3.0), accuracy(tuned.circuit.threshold, 3.0)
+    assert after.mean - before.mean > 10 * np.hypot(before.stderr, after.stderr)

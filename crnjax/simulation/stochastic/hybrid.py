@@ -120,8 +120,8 @@ def _path(
     atol = rtol * jnp.append(1e-6 * jnp.where(counts > 0, counts, least), 1)
     term = diffrax.ODETerm(ReactionSystem(flow, values, t0, atol))
     solver = Switching(rtol=rtol, atol=atol)
-    longest = jnp.inf if flow.autonomous else end / 100
-    controller = StepController(rtol, atol, longest, limit=step_limit(flow, values, t0, end))
+    longest, limit = jnp.inf if flow.autonomous else end / 100, step_limit(flow, values, t0, end)
+    controller = StepController(rtol, atol, max_step=longest, limit=limit)
     y = jnp.append(counts, jnp.log(uniforms(jnp.int32(0))[0]))
     first, control = controller.init(term, zero, end, y, None, None, solver.func, 5)
 
