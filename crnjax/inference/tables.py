@@ -103,8 +103,8 @@ def _refuse_totals(frame: "pandas.DataFrame", counts: np.ndarray) -> None:
         marked = column.astype(str).str.lower().str.strip(" :").isin(_TOTALS).to_numpy()
         if marked.any() and np.isclose(counts[marked].sum(), counts[~marked].sum(), 1e-3, 0):
             raise InputError(
-                f"the rows with {column.iloc[marked.argmax()]!r} in the column {name!r} look like totals "
-                "of the others: remove them, or rename that level if it is a real one"
+                f"the rows with {column.iloc[marked.argmax()]!r} in the column {name!r} look like "
+                "totals of the others: remove them, or rename that level if it is a real one"
             )
 
 
