@@ -184,7 +184,7 @@ def read_independently(text):
     ("name", "end"),
     [
         ("CaOscillate_Func", 5), ("test_fixed", 10), ("multistate", 20), ("toy-jim", 50),
-        ("multisite2", 5), ("egfr_net", 30), ("BCR", 0.04), ("fceri_gamma2", 0.03),
+        ("multisite2", 5), ("egfr_net", 30), ("BCR", 0.04), ("fceri_gamma2", 0.3),
     ],
 )  # fmt: skip
 def test_public_networks_against_scipy(tmp_path, name, end):
