@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .errors import ComputationError, InputError
+    from .fitting import fit
     from .inference import EM, EProjection, MProjection, Status
     from .io import load, parse, save
     from .model import Model
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
         gradient,
         inputs,
         linear_noise,
+        reduce,
         simulate,
         steady_state,
     )
@@ -50,11 +52,13 @@ __all__ = [
     "branch",
     "ensemble",
     "expectation",
+    "fit",
     "gradient",
     "inputs",
     "linear_noise",
     "load",
     "parse",
+    "reduce",
     "save",
     "simulate",
     "steady_state",
@@ -69,6 +73,7 @@ _MODULES = (
     "io",
     "solvers",
     "simulation",
+    "fitting",
     "inference",
     "perceptron",
 )
