@@ -1,6 +1,5 @@
 """The meaning of statements: what each name is, and what value it has."""
 
-import graphlib
 import math
 import re
 from collections.abc import Mapping
@@ -11,12 +10,13 @@ from lark import Token
 from ..errors import InputError, suggestion
 from ..model import Model
 from ..model.rate_laws import evaluate_constant
-from ..network import Expression, Network, Number, Reaction, Symbol, Time
-from ..network.expression import expand, names, substitute
+from ..network import Event, Expression, Network, Number, Reaction, Symbol, Time
+from ..network.expression import CycleError, expand, in_order, names, substitute
 from ..network.network import NAME_PATTERN
-from .syntax import Mistake, Rate, ReactionStatement, Statement, ValueStatement
+from .syntax import EventStatement, Mistake, Rate, ReactionStatement, Statement, ValueStatement
 
 _SPECIES_KEYWORDS = ("@initial", "@i", "@constant", "@c")
+_FLAGS = ("cancellable", "at_start", "late")
 _BACKWARD_LABELS = ("kr", "bw", "rv")
 
 
@@ -34,14 +34,20 @@ class _Reader:
 
     def __init__(self, statements: list[Statement]):
         reactions = [each for each in statements if isinstance(each, ReactionStatement)]
-        self.species = {name for each in reactions for name in (*each.reactants, *each.products)}
+        self.reacting = {name for each in reactions for name in (*each.reactants, *each.products)}
+        self.species, self.labels = set(self.reacting), set()
         self.used = {name for each in reactions for name in _names_in_rates(each)}
+        self.named = {each.label for each in reactions}
         self.constant: set[str] = set()
         self.formulas: dict[Token, Expression] = {}
         self.observed: dict[Token, Expression] = {}
+        self.rules: dict[Token, Expression] = {}
+        self.places: dict[Token, ValueStatement] = {}
         for statement in statements:
             if isinstance(statement, ValueStatement):
                 self._define(statement)
+        events = [each for each in statements if isinstance(each, EventStatement)]
+        self.used.update(name for each in events for name in _names_in_event(each))
         if not self.species:
             raise Mistake("there is no reaction or species in the text", 0)
         self.used |= self.species
@@ -60,9 +66,16 @@ class _Reader:
         for statement in statements:
             if isinstance(statement, ValueStatement):
                 mentions.append(str(statement.name))
-                continue
-            for reaction in self._add(statement):
+            for reaction in (
+                self._add(statement) if isinstance(statement, ReactionStatement) else ()
+            ):
                 mentions += reaction.species + names(reaction.rate)
+        parts = {
+            "rate_rules": {str(x): self._resolve(rule, x) for x, rule in self.rules.items()},
+            "compartments": {str(x): self._size(each) for x, each in self.places.items()},
+            "amounts": [str(x) for x, each in self.places.items() if _kind(each) == "@amount_in"],
+            "events": list(map(self._event, events)),
+        }
         for name in self.formulas:
             if name not in self.used:
                 hint = suggestion(name, map(str, sorted(self.used)))
@@ -71,12 +84,20 @@ class _Reader:
         species = [name for name in order if name in self.species]
         parameters = [name for name in order if name not in self.species]
         self.network = Network(
-            self.reactions, species, parameters, self.constant, observables, self.derived
+            self.reactions, species, parameters, self.constant, observables, self.derived, **parts
         )
 
     def _define(self, statement: ValueStatement) -> None:
         name, keyword, formula = statement
-        kind = (keyword or "=").lower()
+        kind = _kind(statement)
+        self.used.update(names(formula))
+        if kind in ("@rate", "@in", "@amount_in"):
+            known: dict[Token, Any] = self.rules if kind == "@rate" else self.places
+            if name in known:
+                raise Mistake(f"{name} has a second {kind}", name)
+            known[name] = formula if kind == "@rate" else statement
+            self.species.update([name] * (kind == "@rate"))
+            return
         if name in self.formulas or name in self.observed:
             raise Mistake(f"{name} is given a value twice", name)
         if kind in _SPECIES_KEYWORDS:
@@ -86,11 +107,46 @@ class _Reader:
         elif kind == "@parameter":
             self.used.add(name)
         elif keyword and kind != ":=":
-            raise Mistake(f"expected @initial or @constant or @parameter, got {keyword}", keyword)
+            expected = "@initial or @constant or @parameter, or @rate, @in or @amount_in"
+            raise Mistake(f"expected {expected}, got {keyword}", keyword)
         (self.observed if kind == ":=" else self.formulas)[name] = formula
-        self.used.update(names(formula))
+
+    def _size(self, statement: ValueStatement) -> str:
+        if statement.name not in self.species and statement.name not in self.observed:
+            raise Mistake(
+                f"{statement.name} is neither a species nor an observable", statement.name
+            )
+        size = self._resolve(statement.value, statement.name)
+        if not isinstance(size, Symbol):
+            raise Mistake("expected the name of the compartment's size", statement.name)
+        return size.name
+
+    def _event(self, statement: EventStatement) -> Event:
+        keyword, options = statement.keyword, {}
+        for label, value in statement.options:
+            if label in ("delay", "priority"):
+                options[str(label)] = self._resolve(value, keyword)
+            elif label is None and getattr(value, "name", None) in _FLAGS:
+                options[str(names(value)[0])] = True
+            else:
+                expected = f"delay = ..., priority = ..., {', '.join(_FLAGS)}"
+                raise Mistake(f"the options of an event are {expected}", label or keyword)
+        changes = {}
+        for name, value in statement.changes:
+            if name in self.observed or self._meaning(Symbol(name)) != Symbol(name):
+                raise Mistake(f"an event sets species and parameters, and {name} is neither", name)
+            if name in changes:
+                raise Mistake(f"the event sets {name} twice", name)
+            changes[str(name)] = self._resolve(value, name)
+        trigger = self._resolve(statement.trigger, keyword)
+        if keyword.lower() == "@fail":
+            return Event(trigger, at_start=True, fails=True)
+        return Event(trigger, tuple(changes.items()), **options)
 
     def _check_names(self) -> None:
+        for name in self.rules:
+            if name in self.reacting or name in self.constant or name in self.observed:
+                raise Mistake(f"{name} has a @rate, so nothing else may say how it changes", name)
         for name in (*self.formulas, *self.observed):
             if name in self.species and name in self.observed:
                 raise Mistake(f"{name} is a species, so it cannot be an observable", name)
@@ -109,7 +165,7 @@ class _Reader:
         self.values[str(name)] = value = self._number(formula, name)
         if names(formula):
             self.derived[str(name)] = formula
-        if name in self.species and value < 0:
+        if name in self.species and name not in self.rules and value < 0:
             raise Mistake(f"the initial value of {name} is negative", name)
 
     def _observable(self, name: Token) -> Expression:
@@ -129,6 +185,10 @@ class _Reader:
         if statement.reversible and first_label and first_label.lower() in _BACKWARD_LABELS:
             raise Mistake("the forward rate must come first", first_label)
 
+        if name := statement.label:
+            if name in self.labels or name in self.species or self._is_defined(name):
+                raise Mistake(f"the name {name} is used twice", name)
+            self.labels.add(name)
         left, right = (
             {str(name): count for name, count in side.items()}
             for side in (statement.reactants, statement.products)
@@ -136,7 +196,7 @@ class _Reader:
         for label, expression in rates:
             whole = label is not None and label.lower() == "rate"
             rate = (self._resolve if whole else self._rate_constant)(expression, arrow)
-            self.reactions.append(Reaction(left, right, rate, mass_action=not whole))
+            self.reactions.append(Reaction(left, right, rate, not whole, name=name and str(name)))
             left, right = right, left
         return self.reactions[-directions:]
 
@@ -159,7 +219,9 @@ class _Reader:
             self._constants[expression] = resolved
             return resolved
         name = f"k{len(self.reactions) + 1}"
-        while name in self.used or name in self.values or name in self.observed:
+        while (
+            name in self.used or name in self.values or name in self.observed or name in self.named
+        ):
             name += "_"
         self.values[name] = value
         return Symbol(name)
@@ -204,19 +266,21 @@ class _Reader:
         return value
 
 
-def _in_order(formulas: Mapping[Any, Expression]) -> list[Token]:
-    """The names, each after those that its formula uses, and otherwise as they came."""
-    tokens, uses = {name: name for name in formulas}, {}
-    for name, formula in formulas.items():
-        uses[name] = [tokens[other] for other in names(formula) if other in formulas]
-    place = {name: index for index, name in enumerate(formulas)}
-    if all(place[other] < place[name] for name in formulas for other in uses[name]):
-        return list(formulas)
+def _in_order(formulas: Mapping[Any, Expression]) -> list[Any]:
     try:
-        return list(graphlib.TopologicalSorter(uses).static_order())
-    except graphlib.CycleError as error:
-        name = error.args[1][0]
-        raise Mistake(f"{name} is defined in terms of itself", name) from None
+        return list(in_order(formulas))
+    except CycleError as error:
+        raise Mistake(str(error), _token(error.names[0])) from None
+
+
+def _kind(statement: ValueStatement) -> str:
+    return (statement.keyword or "=").lower()
+
+
+def _names_in_event(statement: EventStatement) -> list[str]:
+    formulas = [statement.trigger, *(x for _, x in statement.changes)]
+    formulas += (x for label, x in statement.options if label)
+    return [*(name for name, _ in statement.changes), *(x for f in formulas for x in names(f))]
 
 
 def _names_in_rates(statement: ReactionStatement) -> list[str]:

@@ -10,18 +10,23 @@ from lark import Token
 
 from ..errors import InputError
 from ..network import Expression, Number, Operation, Symbol
-from ..network.network import MAX_STOICHIOMETRY, NAME_PATTERN, SPECIES_PATTERN
+from ..network.network import NAME_PATTERN, SPECIES_PATTERN
+from ..network.reaction import MAX_STOICHIOMETRY
 
 # The lexer knows which tokens can come next, so `2e5` is two of e5 in a reaction, and a
 # number in a rate.
 _GRAMMAR = rf"""
 start: [statement] (_END [statement])*
 ?statement: side ARROW side [rates]  -> reaction
+          | NAME ":" side ARROW side [rates] -> named_reaction
+          | WHEN formula ":" [change ("," change)*] [rates] -> event
+          | FAIL formula             -> failure
           | name "=" formula         -> assignment
           | name DECLARATION formula -> declaration
 
 side: | "∅" | COUNT | term ("+" term)*
 term: name | COUNT name
+change: name "=" formula
 rates: "[" rate ("," rate)* "]"
 rate: formula | NAME "=" formula
 
@@ -45,6 +50,8 @@ COUNT: /[0-9]+(\.[0-9]+)?/
 NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
 ARROW.2: "<=>" | "<->" | "->" | "→" | "⇌" | "↔"
 DECLARATION: /@\w*|:=/
+WHEN: /@when\b/i
+FAIL: /@fail\b/i
 COMPARISON.2: /[<>]=?|[=!]=/
 AND: "&&"
 OR: "||"
@@ -63,6 +70,7 @@ _EXPECTED = {
     "NUMBER": "a number",
     "ARROW": "an arrow (-> or <=>)",
     "EQUAL": "'='",
+    "COLON": "':'",
     "LSQB": "a rate in [ ]",
     "RSQB": "']'",
     "RPAR": "')'",
@@ -90,6 +98,7 @@ class ReactionStatement(NamedTuple):
     arrow: Token
     products: dict[Token, int]
     rates: list[Rate] | None
+    label: Token | None = None
 
     @property
     def reversible(self) -> bool:
@@ -104,7 +113,14 @@ class ValueStatement(NamedTuple):
     value: Expression
 
 
-Statement = ReactionStatement | ValueStatement
+class EventStatement(NamedTuple):
+    keyword: Token
+    trigger: Expression
+    changes: tuple[tuple[Token, Expression], ...]
+    options: list[Rate]
+
+
+Statement = ReactionStatement | ValueStatement | EventStatement
 
 
 def read_statements(text: str) -> list[Statement]:
@@ -157,6 +173,18 @@ class _Builder(lark.Transformer):
 
     def reaction(self, *parts: Any) -> ReactionStatement:
         return ReactionStatement(*parts)
+
+    def named_reaction(self, label: Token, *parts: Any) -> ReactionStatement:
+        return ReactionStatement(*parts, label=label)
+
+    def event(self, keyword: Token, trigger: Expression, *parts: Any) -> EventStatement:
+        return EventStatement(keyword, trigger, tuple(filter(None, parts[:-1])), parts[-1] or [])
+
+    def failure(self, keyword: Token, trigger: Expression) -> EventStatement:
+        return EventStatement(keyword, trigger, (), [])
+
+    def change(self, name: Token, value: Expression) -> tuple[Token, Expression]:
+        return name, value
 
     def assignment(self, name: Token, value: Expression) -> ValueStatement:
         return ValueStatement(name, None, value)

@@ -6,7 +6,7 @@ So compile time grows with the number of shapes, and not with the number of reac
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,9 @@ from scipy import sparse
 
 from ..kernels.sparse import SparseMatrix
 from ..network import Expression, Network, Number, Operation, Symbol
-from ..network.network import Complex
-from .rate_laws import Scope, evaluate
+from ..network.expression import Opaque, nodes
+from ..network.reaction import Complex
+from .rate_laws import Scope, evaluate, weights_of
 
 Values = Float[Array, "parameters *lanes"]
 State = Float[Array, "species *lanes"]
@@ -67,6 +68,9 @@ class Formulas:
     def __call__(self, values: Values, t: ArrayLike, y: State) -> Float[Array, "formulas *lanes"]:
         return _joined([x.evaluate(x.operands(values, y), t, y) for x in self._groups], y)
 
+    def in_order(self, values: Values, t: ArrayLike, y: State) -> Float[Array, "formulas *lanes"]:
+        return self(values, t, y)[np.argsort(self.order)]
+
     def partials(self, values: Values, t: ArrayLike, y: State) -> Float[Array, "partials *lanes"]:
         """The derivative of each formula in each sum of species that it has."""
         return _joined([each for x in self._groups for each in x.partials(values, t, y)], y)
@@ -102,8 +106,10 @@ class _Group:
             for place, power in enumerate(powers, start=count - len(powers))
         ]
         self.template = Operation("*", (template, *factors)) if factors else template
+        operators = (getattr(node, "operator", None) for node in nodes(template))
+        self.weights = {x: weights_of(network, x) for x in operators if isinstance(x, Opaque)}
 
-    def operands(self, values: Values, y: State) -> dict[str, Array]:
+    def operands(self, values: Values, y: State) -> dict[Any, Array]:
         def aligned(x: Array | np.ndarray) -> Array:
             return jnp.asarray(x, y.dtype).reshape(*x.shape, *[1] * (y.ndim - x.ndim))
 
@@ -111,6 +117,7 @@ class _Group:
             {name: matrix @ y for name, matrix in self.species.items()}
             | {name: aligned(matrix @ values) for name, matrix in self.parameters.items()}
             | {name: aligned(numbers) for name, numbers in self.numbers.items()}
+            | {code: aligned(values[places])[:, None] for code, places in self.weights.items()}
         )
 
     def evaluate(self, operands: dict[str, Array], t: ArrayLike, y: State) -> Array:

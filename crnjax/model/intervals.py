@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..network import Expression, Number, Operation, Time
-from ..network.expression import nodes
+from ..network.expression import Opaque, nodes
 from .rate_laws import Scope, apply, evaluate
 
 Interval = tuple[Array, Array]
@@ -22,6 +22,8 @@ def bounds(expression: Expression, scope: Scope, end: Array) -> Interval:
     if not isinstance(expression, Operation) or Time() not in nodes(expression):
         value = evaluate(expression, scope)
         return value, end if expression == Time() else value
+    if isinstance(expression.operator, Opaque) or expression.operator == "factorial":
+        return jnp.full_like(end, -jnp.inf), jnp.full_like(end, jnp.inf)
     name, parts = expression.operator, [bounds(x, scope, end) for x in expression.operands]
     (low, high), (lows, highs) = parts[0], zip(*parts, strict=True)
     match name, expression.operands[-1]:

@@ -23,7 +23,7 @@ from ..structure.stoichiometry import (
     stoichiometric_subspace,
 )
 from .formulas import Formulas, State, Values
-from .rate_laws import Scope, evaluate
+from .rate_laws import Scope, evaluate, scope_of
 
 # Past these sizes, writing the field out costs more to compile than it saves.
 MAX_WRITTEN_TERMS, MAX_WRITTEN_SPECIES = 1500, 72
@@ -40,6 +40,7 @@ class Kinetics:
     """The fluxes and the vector field of one network. Get it from `kinetics`, which caches."""
 
     def __init__(self, network: Network):
+        assert network.is_bare, "compartments and rules would be left out"
         self.network = network
         self._stoichiometry = stoichiometric_matrix(network)
         self._changes, self._net = map(SparseMatrix, channels(network))
@@ -154,18 +155,12 @@ class Kinetics:
 
     def fluxes(self, values: Values, t: ArrayLike, y: State) -> Float[Array, "reactions *lanes"]:
         """The rate of every reaction."""
-        return self._formulas(values, t, y)[np.argsort(self._formulas.order)]
+        return self._formulas.in_order(values, t, y)
 
     def scope(self, values: Values, t: ArrayLike, y: State) -> Scope:
-        species, parameters = self.network.species_index, self.network.parameter_index
-
         # The reverse derivative of unstacking is one stack; that of indexing pads every row.
-        state, numbers = (jnp.unstack(x) if len(x) else x for x in (y, values))
-
-        def lookup(name: str) -> Array:
-            return state[species[name]] if name in species else numbers[parameters[name]]
-
-        return Scope(lookup, species.__contains__, jnp.asarray(t, y.dtype))
+        numbers = jnp.unstack(values) if len(values) and not self.network.has_code else values
+        return scope_of(self.network, numbers, jnp.asarray(t, y.dtype), jnp.unstack(y))
 
     def written_fluxes(self, values: Values, t: ArrayLike, y: State) -> list[Array]:
         """The fluxes one by one, which the compiler can fuse with their uses."""

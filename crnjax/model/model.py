@@ -1,6 +1,6 @@
 """The model: a network and its numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -15,10 +15,12 @@ from ..network import Network
 from ..network.expression import names
 from ..network.notation import format_model
 from .arrays import as_array, checked, is_traced, resolve_dtype
+from .conversion import conversion
 from .formulas import Formulas
 from .kinetics import kinetics
+from .learned import code_of, taken_apart, with_code
 from .modules import AbstractVectorField
-from .rate_laws import evaluate_constant
+from .rate_laws import evaluate_constant, weights_of
 
 
 class Model(AbstractVectorField):
@@ -70,7 +72,8 @@ class Model(AbstractVectorField):
         if not network.has_constant_rates:
             raise InputError("not every reaction has a mass-action constant")
         ones = jnp.where(np.array([name in network.constant for name in self.species]), self.y0, 1)
-        return kinetics(network).fluxes(self.values, 0.0, ones)
+        bare = network.replace(compartments={}) if network.compartments else network
+        return kinetics(bare).fluxes(self.values, 0.0, ones)
 
     def __call__(
         self, t: ArrayLike, y: Float[Array, " species"], args: Any = None
@@ -78,23 +81,31 @@ class Model(AbstractVectorField):
         y = jnp.asarray(y)
         if y.shape != self.y0.shape:
             raise InputError(f"the state must have shape {self.y0.shape}, got {y.shape}")
-        return kinetics(self.network).field(self.values, t, y.astype(self.y0.dtype))
+        if self.network.events:
+            raise InputError(
+                "a vector field would leave out this model's events; use crnjax.simulate, or "
+                "call model.without_events()"
+            )
+        compiled = (kinetics if self.network.is_bare else conversion)(self.network)
+        return compiled.field(self.values, t, y.astype(self.y0.dtype))
 
     def __getitem__(self, name: str) -> Array:
-        """The value of a parameter, or that of a species or an observable at time 0."""
+        """The value of a parameter; or at time 0, of a species, an observable or a named flux."""
         return self.read(name, self.y0)
 
     def __contains__(self, name: str) -> bool:
         network = self.network
-        return any(
-            name in each
-            for each in (network.species_index, network.parameter_index, network.observables)
+        return (
+            self._is_number(name) or name in network.observables or name in network.named_reactions
         )
+
+    def _is_number(self, name: str) -> bool:
+        return name in self.network.species_index or name in self.network.parameter_index
 
     def read(self, name: str, y: Float[Array, "*batch species"], t: ArrayLike = 0.0) -> Array:
         """The value of a species or an observable in the states `y`, or that of a parameter."""
         self._require_name(name)
-        if name in self.network.observables:
+        if not self._is_number(name):
             return self.observe((name,), y, t)[..., 0]
         if name in self.network.species_index:
             return y[..., self.network.species_index[name]]
@@ -117,18 +128,72 @@ class Model(AbstractVectorField):
         dtype, changes = self.y0.dtype, changes or {}
         for name in changes:
             self._require_name(name)
-            if name in self.network.observables:
+            if not self._is_number(name):
                 hint = suggestion(name, self.parameters + self.species)
-                raise InputError(f"{name} is an observable, which cannot be set{hint}")
+                raise InputError(f"{name} is an observable or a flux, which cannot be set{hint}")
         changes = {name: checked(name, value, (), dtype) for name, value in changes.items()}
+        start = (
+            self
+            if y0 is None
+            else self.holding(self.values, checked("y0", y0, self.y0.shape[-1:], dtype))
+        )
+        given = {*changes, *(() if y0 is None else self.species)}
+        moved = set(given)
         for name, formula in self.network.derived.items():
-            given = name in changes or (y0 is not None and name in self.network.species_index)
-            if not given and any(other in changes for other in names(formula)):
-                changes[name] = checked(name, self._derive(name, changes), (), dtype)
-        y0 = self.y0 if y0 is None else checked("y0", y0, (len(self.species),), dtype)
+            if name not in given and not moved.isdisjoint(names(formula)):
+                changes[name] = checked(name, start._derive(name, changes), (), dtype)
+                moved.add(name)
         values = _assign(self.values, self.network.parameter_index, changes)
-        y0 = _assign(y0, self.network.species_index, changes)
-        return jax.tree.unflatten(jax.tree.structure(self), (values, y0))
+        return self.holding(values, _assign(start.y0, self.network.species_index, changes))
+
+    def holding(self, values: Any, y0: Any, network: Network | None = None) -> "Model":
+        """A model of exactly these arrays: nothing is checked, and nothing is derived."""
+        model = object.__new__(Model)
+        vars(model).update(network=network or self.network, values=values, y0=y0)
+        return model
+
+    def without_events(self) -> "Model":
+        """The model as it runs until its first event."""
+        return self.holding(self.values, self.y0, self.network.replace(events=()))
+
+    def with_module(
+        self, outputs: str | Sequence[str], module: Callable, inputs: str | Sequence[str]
+    ) -> "Model":
+        """A copy in which an Equinox module, or any JAX function, gives some quantities.
+
+        Its weights become parameters, so the model trains under `jit` and `grad` like any other.
+
+        Args:
+            outputs: parameters or observables; or named reactions, whose whole law it then is.
+            module: from the vector of `inputs` to that of `outputs`.
+            inputs: species, parameters, observables or `"time"`.
+
+        Example:
+            >>> model = crn.parse("A -> [rate = v]; v = 0; A = 3")
+            >>> print(model.with_module("v", lambda x: x**2, inputs="A")["v"])
+            9.0
+        """
+        outputs, inputs = ((x,) if isinstance(x, str) else tuple(x) for x in (outputs, inputs))
+        layout, weights = taken_apart(module, self.y0.dtype)
+        given = jax.eval_shape(layout, weights, jax.ShapeDtypeStruct((len(inputs),), weights.dtype))
+        if not inputs or not outputs or given.size != len(outputs):
+            raise InputError(
+                f"from {len(inputs)} inputs the module gives {given.size} numbers, for "
+                f"{len(outputs)} outputs"
+            )
+        network = with_code(self.network, outputs, inputs, layout, len(weights))
+        kept = np.array([name not in outputs for name in self.parameters], bool)
+        return self.holding(jnp.concatenate([self.values[kept], weights]), self.y0, network)
+
+    def module(self, name: str) -> Any:
+        """The module that gives `name`, with this model's weights."""
+        code: Any = code_of(self.network, name)
+        return code.function.module(self.values[weights_of(self.network, code)])
+
+    @property
+    def followed(self) -> set[str]:
+        """The derived names whose values are still what their formulas give. Not under `jit`."""
+        return {name for name in self.network.derived if self._derive(name, {}) == self[name]}
 
     def _derive(self, name: str, changes: Mapping[str, Any]) -> Array:
         def lookup(other: str) -> Any:
@@ -138,23 +203,22 @@ class Model(AbstractVectorField):
 
     def _require_name(self, name: str) -> None:
         if not isinstance(name, str) or name not in self:
-            raise UnknownNameError(name, self.network.names)
+            raise UnknownNameError(name, [*self.network.names, *self.network.named_reactions])
 
     def __str__(self) -> str:
         """The model in the text format."""
         if is_traced(self) or self.y0.ndim != 1:
             return repr(self)
-        derived = {name for name in self.network.derived if self._derive(name, {}) == self[name]}
-        return format_model(self.network, self.values.tolist(), self.y0.tolist(), derived)
+        return format_model(self.network, self.values.tolist(), self.y0.tolist(), self.followed)
 
 
 @jax.jit(static_argnums=1)
 def _observe(model: Model, names: tuple[str, ...], y: Array, t: Array) -> Array:
     extra = (1,) * (y.ndim - model.values.ndim)
     values = model.values.reshape(*model.values.shape[:-1], *extra, len(model.parameters))
-    formulas = Formulas(model.network, [model.network.expanded_observables[x] for x in names])
-    rows = formulas(jnp.moveaxis(values, -1, 0), t, jnp.moveaxis(y, -1, 0))
-    return jnp.moveaxis(rows[np.argsort(formulas.order)], 0, -1)
+    formulas = Formulas(model.network, list(map(model.network.formula, names)))
+    rows = formulas.in_order(jnp.moveaxis(values, -1, 0), t, jnp.moveaxis(y, -1, 0))
+    return jnp.moveaxis(rows, 0, -1)
 
 
 def _assign(array: Any, index: Mapping[str, int], changes: Mapping[str, Any]) -> Array:

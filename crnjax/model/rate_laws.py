@@ -9,7 +9,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..network import Expression, Number, Operation, Symbol, Time
+from ..network import Expression, Network, Number, Operation, Symbol, Time
+from ..network.expression import Opaque
+
+
+def _factorial(x: Array) -> Array:
+    """Exact at whole numbers, which a condition may compare it with."""
+    value = jax.scipy.special.gamma(x + 1)
+    return value + jax.lax.stop_gradient(jnp.where(x % 1 == 0, jnp.round(value) - value, 0))
+
 
 # The other functions have the same names in `jax.numpy`.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -17,6 +25,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "*": lambda *factors: reduce(operator.mul, factors),
     "-": operator.neg,
     "/": operator.truediv,
+    "factorial": _factorial,
     "ln": jnp.log,
     "logistic": jax.nn.sigmoid,
     "max": lambda *values: reduce(jnp.maximum, values),
@@ -37,9 +46,25 @@ _CONDITIONS: dict[str, Callable[..., Any]] = {
 class Scope(NamedTuple):
     """What the leaves of an expression stand for."""
 
-    lookup: Callable[[str], Array]
+    lookup: Callable[[Any], Array]  # of a name; or of code, its weights
     is_species: Callable[[str], bool]
     time: Array
+
+
+def scope_of(network: Network, values: Any, t: Array, y: Any) -> Scope:
+    species, parameters = network.species_index, network.parameter_index
+
+    def lookup(name: str | Opaque) -> Array:
+        if isinstance(name, Opaque):
+            return values[weights_of(network, name)]
+        return y[species[name]] if name in species else values[parameters[name]]
+
+    return Scope(lookup, species.__contains__, t)
+
+
+def weights_of(network: Network, code: Opaque) -> slice:
+    first = network.parameter_index.get(code.first, 0)
+    return slice(first, first + code.weights)
 
 
 def evaluate(expression: Expression, scope: Scope, clipped: bool = False) -> Array:
@@ -62,21 +87,26 @@ def evaluate(expression: Expression, scope: Scope, clipped: bool = False) -> Arr
             holds = evaluate(condition, scope, clipped) != 0
             return jnp.where(
                 holds,
-                evaluate(then, _only_where(holds, scope), clipped),
-                evaluate(otherwise, _only_where(~holds, scope), clipped),
+                evaluate(then, only_where(holds, scope), clipped),
+                evaluate(otherwise, only_where(~holds, scope), clipped),
             )
+        case Operation(Opaque() as code, operands):
+            inputs = jnp.broadcast_arrays(*(evaluate(each, scope, clipped) for each in operands))
+            function = jnp.vectorize(code.function, signature="(weights),(inputs)->(outputs)")
+            weights = jnp.moveaxis(scope.lookup(code), 0, -1)
+            return function(weights, jnp.stack(inputs, -1))[..., code.output]
         case Operation(name, operands):
             return apply(name, *(evaluate(each, scope, clipped) for each in operands))
 
 
-def apply(name: str, *values: Array) -> Array:
+def apply(name: Any, *values: Array) -> Array:
     """An operator or a function that needs no care at zero."""
     if name in _CONDITIONS:
         return _CONDITIONS[name](*values).astype(values[0].dtype)
     return (_OPERATIONS.get(name) or getattr(jnp, name))(*values)
 
 
-def _only_where(taken: Array, scope: Scope) -> Scope:
+def only_where(taken: Array, scope: Scope) -> Scope:
     """Keeps a NaN in the branch that is not taken out of reverse derivatives."""
 
     def guard(value: Array) -> Array:

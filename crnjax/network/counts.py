@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from ..errors import InputError
 from .expression import Expression, Number, Operation, Symbol, substitute
-from .network import Network, Reaction
+from .network import Network
+from .reaction import Reaction
 
 MAX_ORDER = 100
 

@@ -1,67 +1,31 @@
-"""Reactions and networks: the structure of a model, without its numbers."""
+"""Networks: the structure of a model, without its numbers."""
 
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from numbers import Integral
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property, reduce
+from typing import Any
 
 from ..errors import InputError, UnknownNameError
-from .expression import Expression, Number, Operation, Symbol, Time, expand, names, nodes
+from .event import Event
+from .expression import (
+    Expression,
+    Number,
+    Operation,
+    Time,
+    difference,
+    expand,
+    is_opaque,
+    names,
+    nodes,
+)
+from .reaction import Reaction
 
 NAME_PATTERN = r"[^\W\d]\w*"
 # Rule-based models name a species by its structure, as in L(r!1).R(l!1,Y~P).
 SPECIES_PATTERN = NAME_PATTERN + r"(?:[(@][\w(),.~!@:]*)?"
-MAX_STOICHIOMETRY = 1_000_000
-
-Complex = tuple[tuple[str, int], ...]
-
-
-@dataclass(frozen=True, init=False)
-class Reaction:
-    """One direction of a reaction.
-
-    Args:
-        reactants, products: the number of molecules of each species.
-        rate: an expression, or the name of a parameter.
-        mass_action: if true, `rate` is a rate constant, and the flux is that constant times
-            each reactant to the power of its count, with no factorial. If false, `rate` is the
-            whole flux. A rate constant may name an observable, but not a species.
-    """
-
-    reactants: Complex
-    products: Complex
-    rate: Expression
-    mass_action: bool
-
-    def __init__(
-        self,
-        reactants: Mapping[str, int],
-        products: Mapping[str, int],
-        rate: Expression | str,
-        mass_action: bool = True,
-    ):
-        object.__setattr__(self, "reactants", _complex(reactants))
-        object.__setattr__(self, "products", _complex(products))
-        object.__setattr__(self, "rate", Symbol(rate) if isinstance(rate, str) else rate)
-        object.__setattr__(self, "mass_action", mass_action)
-
-    @property
-    def species(self) -> list[str]:
-        """The names on both sides, from left to right."""
-        return [name for name, _ in self.reactants + self.products]
-
-
-def _complex(counts: Mapping[str, int]) -> Complex:
-    for name, count in counts.items():
-        if not (isinstance(count, Integral) and 0 <= count <= MAX_STOICHIOMETRY):
-            raise InputError(
-                f"the stoichiometry of {name} must be a whole number from 0 to "
-                f"{MAX_STOICHIOMETRY:,}, got {count}"
-            )
-    return tuple((name, int(count)) for name, count in counts.items() if count)
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -77,8 +41,13 @@ class Network:
         parameters: their order. By default, the other names in rates, by first appearance.
         constant: the species that reactions do not change.
         observables: named formulas in the species, the parameters, time and earlier observables.
-        derived: formulas in parameters for other parameters and for initial values, each after
-            those that it uses. `Model.replace` follows them.
+        derived: formulas for parameters and initial values in others, each after those that it
+            uses. `Model.replace` follows them.
+        compartments: for species and observables, the name of the size of what holds them. A flux
+            changes an amount, which is the concentration times that size.
+        amounts: those among them whose value is the amount.
+        rate_rules: the rate of change of the value of species that are in no reaction.
+        events: the sudden changes.
     """
 
     reactions: tuple[Reaction, ...]
@@ -87,6 +56,10 @@ class Network:
     constant: frozenset[str]
     observables: Mapping[str, Expression]
     derived: Mapping[str, Expression]
+    compartments: Mapping[str, str]
+    amounts: frozenset[str]
+    rate_rules: Mapping[str, Expression]
+    events: tuple[Event, ...]
 
     def __init__(
         self,
@@ -96,30 +69,41 @@ class Network:
         constant: Iterable[str] = (),
         observables: Mapping[str, Expression] | None = None,
         derived: Mapping[str, Expression] | None = None,
+        *,
+        compartments: Mapping[str, str] | None = None,
+        amounts: Iterable[str] = (),
+        rate_rules: Mapping[str, Expression] | None = None,
+        events: Iterable[Event] = (),
     ):
         reactions, observables = tuple(reactions), dict(observables or {})
-        derived = dict(derived or {})
+        rate_rules = dict(rate_rules or {})
         if species is None:
-            species = dict.fromkeys(name for reaction in reactions for name in reaction.species)
-        species = tuple(species)
+            species = dict.fromkeys([*(x for each in reactions for x in each.species), *rate_rules])
+        content = {
+            "reactions": reactions,
+            "species": tuple(species),
+            "constant": frozenset(constant),
+            "observables": observables,
+            "derived": dict(derived or {}),
+            "compartments": dict(compartments or {}),
+            "amounts": frozenset(amounts),
+            "rate_rules": rate_rules,
+            "events": tuple(events),
+        }
+        vars(self).update(content)
         if parameters is None:
-            formulas = (*(x.rate for x in reactions), *observables.values(), *derived.values())
-            used = dict.fromkeys(name for formula in formulas for name in names(formula))
-            known = {*species, *observables}
-            parameters = (name for name in used if name not in known)
-        object.__setattr__(self, "reactions", reactions)
-        object.__setattr__(self, "species", species)
+            formulas = (*self.formulas, *self.derived.values())
+            used = [*(x for each in formulas for x in names(each)), *self.compartments.values()]
+            known = {*self.species, *observables}
+            parameters = (name for name in dict.fromkeys(used) if name not in known)
         object.__setattr__(self, "parameters", tuple(parameters))
-        object.__setattr__(self, "constant", frozenset(constant))
-        object.__setattr__(self, "observables", observables)
-        object.__setattr__(self, "derived", derived)
         self._check()
         self._check_formulas()
 
     def _check(self) -> None:
-        if not self.species:
+        if not (self.names or self.reactions):
             raise InputError("a network needs at least one species")
-        for name, count in Counter(self.names).items():
+        for name, count in Counter((*self.names, *self.named_reactions)).items():
             pattern = SPECIES_PATTERN if name in self.species_index else NAME_PATTERN
             if not (isinstance(name, str) and re.fullmatch(pattern, name)):
                 raise InputError(
@@ -127,10 +111,17 @@ class Network:
                 )
             if count > 1:
                 raise InputError(f"the name {name!r} is used twice")
-        in_reactions = (name for reaction in self.reactions for name in reaction.species)
-        for name in (*self.constant, *in_reactions):
+        reacting = dict.fromkeys(name for reaction in self.reactions for name in reaction.species)
+        for name in (*self.constant, *reacting, *self.rate_rules):
             if name not in self.species_index:
                 raise UnknownNameError(name, self.species, "species")
+        for name in self.rate_rules:
+            if name in reacting or name in self.constant:
+                raise InputError(f"{name} has a rate rule, so it cannot react or be constant")
+        for name in sorted(self.assigned - {*self.species, *self.parameters}):
+            raise UnknownNameError(name, self.species + self.parameters, "species or parameter")
+        for name in sorted({*self.compartments, *self.compartments.values()} - {*self.names}):
+            raise UnknownNameError(name, self.names)
 
     def _check_formulas(self) -> None:
         def require_known(formula: Expression, known: set[str], kind: str = "name") -> None:
@@ -138,22 +129,87 @@ class Network:
                 if name not in known:
                     raise UnknownNameError(name, sorted(known), kind)
 
-        known = set(self.parameters) - set(self.derived)
+        known = {*self.parameters, *self.species} - set(self.derived)
         for name, formula in self.derived.items():
-            require_known(formula, known, "or later parameter")
-            if name in self.parameter_index:
-                known.add(name)
-            elif name not in self.species_index:
+            require_known(formula, known, "or later name")
+            if name not in self.parameter_index and name not in self.species_index:
                 raise UnknownNameError(name, self.species + self.parameters)
-        known.update(self.species)
+            known.add(name)
         for name, formula in self.observables.items():
             require_known(formula, known)
             known.add(name)
-        for rate, mass_action in {(each.rate, each.mass_action): 0 for each in self.reactions}:
-            require_known(rate, known)
-            for name in names(rate) if mass_action else ():
+        for formula in self.formulas:
+            require_known(formula, known)
+        for rate in {each.rate: 0 for each in self.reactions if each.mass_action}:
+            for name in names(rate):
                 if name in self.species_index:
                     raise InputError(f"a mass-action constant cannot contain the species {name}")
+
+    def replace(self, **changes: Any) -> "Network":
+        """A copy with other arguments."""
+        return Network(**{x.name: getattr(self, x.name) for x in fields(self)} | changes)
+
+    def rewritten(self, rewrite: Callable[[Expression], Expression], **changes: Any) -> "Network":
+        """A copy with a function applied to each formula that a run evaluates."""
+        parts = {
+            "reactions": [each.rewritten(rewrite) for each in self.reactions],
+            "observables": {name: rewrite(x) for name, x in self.observables.items()},
+            "rate_rules": {name: rewrite(x) for name, x in self.rate_rules.items()},
+            "events": [each.rewritten(rewrite) for each in self.events],
+        }
+        return self.replace(**parts | changes)
+
+    @cached_property
+    def formulas(self) -> tuple[Expression, ...]:
+        """Each distinct formula that a run evaluates."""
+        found = [each.rate for each in self.reactions]
+        found += (formula for each in self.reactions for _, formula in each.yields)
+        found += (*self.observables.values(), *self.rate_rules.values())
+        return tuple(dict.fromkeys([*found, *(x for each in self.events for x in each.formulas)]))
+
+    @cached_property
+    def assigned(self) -> frozenset[str]:
+        """The names that events change."""
+        return frozenset(name for event in self.events for name, _ in event.assignments)
+
+    @cached_property
+    def flowing(self) -> tuple[str, ...]:
+        """The species that change by other than whole molecules."""
+        yielded = (name for each in self.reactions for name, _ in each.yields)
+        return tuple(dict.fromkeys((*self.rate_rules, *yielded)))
+
+    @cached_property
+    def is_bare(self) -> bool:
+        """Whether its reactions alone give the rate of change of its species."""
+        return bool(self.species) and not (self.compartments or self.flowing)
+
+    @cached_property
+    def has_code(self) -> bool:
+        return any(map(is_opaque, self.formulas))
+
+    @cached_property
+    def named_reactions(self) -> dict[str, tuple[Reaction, ...]]:
+        """For each name, its reaction, and the way back if that shares it."""
+        named: dict[str, tuple[Reaction, ...]] = {}
+        for each in (x for x in self.reactions if x.name is not None):
+            earlier = named.setdefault(str(each.name), ())
+            if [(x.products, x.reactants) for x in earlier] not in (
+                [],
+                [(each.reactants, each.products)],
+            ):
+                raise InputError(f"the name {each.name!r} is used twice")
+            named[str(each.name)] = (*earlier, each)
+        return named
+
+    def formula(self, name: str) -> Expression:
+        """An observable or the flux of a named reaction, written out."""
+        if name in self.observables:
+            return self.expanded_observables[name]
+        return self.expanded(reduce(difference, (x.flux for x in self.named_reactions[name])))
+
+    def expanded(self, formula: Expression) -> Expression:
+        """In terms of species, parameters and time alone."""
+        return expand(formula, self.expanded_observables)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -161,7 +217,7 @@ class Network:
 
     def unused(self, word: str) -> str:
         """A name for something of our own making, which is longer than any of the user's."""
-        return "_" * max(map(len, self.names)) + word
+        return "_" * max(map(len, (*self.names, *self.named_reactions))) + word
 
     def followers(self, parameters: Iterable[str]) -> set[str]:
         """The names whose values are derived from any of these, directly or not."""
@@ -183,7 +239,7 @@ class Network:
     def laws(self) -> dict[Expression, Expression]:
         """Each distinct rate, with its observables written out."""
         rates = dict.fromkeys(reaction.rate for reaction in self.reactions)
-        return {rate: expand(rate, self.expanded_observables) for rate in rates}
+        return {rate: self.expanded(rate) for rate in rates}
 
     @cached_property
     def species_in_rate(self) -> dict[Expression, frozenset[str]]:
@@ -215,7 +271,10 @@ class Network:
     @cached_property
     def autonomous(self) -> bool:
         """Whether no rate depends on time."""
-        return not any(Time() in nodes(law) for law in self.laws.values())
+        rules = (*self.rate_rules.values(), *(x for each in self.reactions for _, x in each.yields))
+        return not any(
+            Time() in nodes(x) for x in (*self.laws.values(), *map(self.expanded, rules))
+        )
 
     @cached_property
     def has_self_limiting_law(self) -> bool:
@@ -231,7 +290,8 @@ class Network:
     def has_constant_rates(self) -> bool:
         """Whether all is mass action, with constants that do not change during a run."""
         varies = any(species - self.constant for species in self.species_in_rate.values())
-        return self.autonomous and not varies and all(x.mass_action for x in self.reactions)
+        varies = varies or not self.autonomous or bool(self.flowing)
+        return not varies and all(x.mass_action for x in self.reactions)
 
     @cached_property
     def stays_positive(self) -> bool:
@@ -248,7 +308,8 @@ class Network:
     @cached_property
     def digest(self) -> bytes:
         content = (self.reactions, self.species, self.parameters, sorted(self.constant))
-        content += (self.observables, sorted(self.derived.items()))
+        content += (self.observables, sorted(self.derived.items()), self.events)
+        content += (sorted(self.compartments.items()), sorted(self.amounts), self.rate_rules)
         return hashlib.sha256(repr(content).encode()).digest()
 
     def __eq__(self, other: object) -> bool:

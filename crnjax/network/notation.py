@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from .expression import COMPARISONS, Expression, Number, Operation, Symbol, Time, names
-from .network import Complex, Network, Reaction
+from .event import Event
+from .expression import COMPARISONS, Expression, Number, Opaque, Operation, Symbol, Time, names
+from .network import Network
+from .reaction import Complex, Reaction
 
 _OR, _AND, _COMPARISON, _SUM, _PRODUCT, _NEGATION, _POWER, _ATOM = range(8)
 _CONDITIONS = {"||": _OR, "&&": _AND, **dict.fromkeys(COMPARISONS, _COMPARISON)}
@@ -17,9 +19,8 @@ def format_model(
     Args:
         derived: the names whose values still follow their formulas.
     """
-    formulas = [*network.laws, *network.observables.values()]
-    formulas += [network.derived[name] for name in derived]
-    used = {name for formula in formulas for name in names(formula)}
+    formulas = [*network.formulas, *(network.derived[name] for name in derived)]
+    used = {*(name for x in formulas for name in names(x)), *network.compartments.values()}
 
     def line(name: str, verb: str, value: float) -> str:
         formula = network.derived[name] if name in derived else Number(value)
@@ -37,7 +38,26 @@ def format_model(
     blocks = [format_reactions(network), parameters, initial]
     if not _reactions_give_the_order(network):
         blocks.reverse()
-    return "\n\n".join("\n".join(block) for block in (*blocks, observables) if block) + "\n"
+    rules = [
+        f"{_name(name)} @rate {format_expression(x)}" for name, x in network.rate_rules.items()
+    ]
+    places = [
+        f"{_name(name)} {'@amount_in' if name in network.amounts else '@in'} {_name(size)}"
+        for name, size in network.compartments.items()
+    ]
+    blocks += [places, observables, rules, list(map(_event, network.events))]
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _event(event: Event) -> str:
+    if event.fails:
+        return f"@fail {format_expression(event.trigger)}"
+    assignments = (f"{_name(name)} = {format_expression(x)}" for name, x in event.assignments)
+    formulas = {"delay": event.delay, "priority": event.priority}
+    options = [f"{label} = {format_expression(x)}" for label, x in formulas.items() if x]
+    options += (flag for flag in ("cancellable", "at_start", "late") if getattr(event, flag))
+    brackets = f"  [{', '.join(options)}]" * bool(options)
+    return f"@when {format_expression(event.trigger)}: {', '.join(assignments)}{brackets}"
 
 
 def _reactions_give_the_order(network: Network) -> bool:
@@ -61,7 +81,10 @@ def format_reactions(network: Network, values: Sequence[float] | None = None) ->
     equations, rates = [], []
     for group in _reversible_pairs(network.reactions):
         arrow = "<=>" if len(group) == 2 else "->"
-        equations.append(f"{_side(group[0].reactants)} {arrow} {_side(group[0].products)}")
+        first = group[0]
+        label = f"{first.name}: " if first.name else ""
+        yields = "".join(f" + ({format_expression(x)}) {_name(name)}" for name, x in first.yields)
+        equations.append(f"{label}{_side(first.reactants)} {arrow} {_side(first.products)}{yields}")
         rates.append(", ".join(map(rate, group)))
     width = min(max(map(len, equations), default=0), 48)
     return [f"{left:{width}}  [{right}]" for left, right in zip(equations, rates, strict=True)]
@@ -72,7 +95,8 @@ def _reversible_pairs(reactions: Sequence[Reaction]) -> Iterator[Sequence[Reacti
     while start < len(reactions):
         group = reactions[start : start + 2]
         first, last = group[0], group[-1]
-        if (first.reactants, first.products) != (last.products, last.reactants):
+        opposite = (first.reactants, first.products) == (last.products, last.reactants)
+        if not opposite or first.name != last.name or first.yields or last.yields:
             group = group[:1]
         yield group
         start += len(group)
@@ -113,7 +137,9 @@ def _format(expression: Expression) -> tuple[str, int]:
             return f"-{format_expression(operand, _NEGATION)}", _NEGATION
         case Operation("^", (base, power)):
             return f"{format_expression(base, _ATOM)}^{format_expression(power, _NEGATION)}", _POWER
-        case Operation(operator, operands) if operator in _CONDITIONS:
+        case Operation(Opaque(), operands):
+            return f"<module>({', '.join(map(format_expression, operands))})", _ATOM
+        case Operation(str() as operator, operands) if operator in _CONDITIONS:
             parts = (format_expression(x, _CONDITIONS[operator] + 1) for x in operands)
             return f" {operator} ".join(parts), _CONDITIONS[operator]
         case Operation(function, operands):

@@ -1,10 +1,21 @@
 """A network as it is between two timed changes: conditions are fixed, and signals are lines."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
-from .expression import COMPARISONS, Expression, Operation, Symbol, Time, expand, names, nodes
-from .network import Network, Reaction
+from .expression import (
+    COMPARISONS,
+    Expression,
+    Operation,
+    Symbol,
+    Time,
+    expand,
+    names,
+    nodes,
+    product,
+)
+from .network import Network
+from .reaction import Reaction
 
 
 class Switched(NamedTuple):
@@ -22,27 +33,24 @@ def with_switches(network: Network, varying: frozenset[str] = frozenset()) -> Sw
     switches: dict[Operation, str] = {}
     prefix = network.unused("switch")
 
+    @cache
     def replaced(expression: Expression) -> Expression:
         if not isinstance(expression, Operation):
             return expression
         if expression.operator in COMPARISONS:
-            whole = expand(expression, network.expanded_observables)
+            whole = network.expanded(expression)
             assert isinstance(whole, Operation)
             fixed = all(x in network.parameter_index and x not in varying for x in names(whole))
-            if fixed and max(map(_degree, whole.operands)) == 1:
+            if fixed and max(map(degree, whole.operands)) == 1:
                 return Symbol(switches.setdefault(whole, f"{prefix}{len(switches)}"))
         return Operation(expression.operator, tuple(map(replaced, expression.operands)))
 
-    rates = {rate: replaced(rate) for rate in network.laws}
+    reactions = [each.rewritten(replaced) for each in network.reactions]
     observables = {name: replaced(formula) for name, formula in network.observables.items()}
     if not switches:
         return Switched(network, ())
-    reactions = (
-        Reaction(dict(x.reactants), dict(x.products), rates[x.rate], x.mass_action)
-        for x in network.reactions
-    )
     parameters = (*network.parameters, *switches.values())
-    switched = Network(reactions, network.species, parameters, network.constant, observables)
+    switched = network.replace(reactions=reactions, parameters=parameters, observables=observables)
     return Switched(switched, tuple(switches))
 
 
@@ -66,24 +74,25 @@ def with_ramps(network: Network, ramped: tuple[str, ...]) -> Network:
         reactants = {name: n for name, n in reaction.reactants if name not in lines}
         factors = [lines[name] for name, n in reaction.reactants if name in lines for _ in range(n)]
         rate = expand(reaction.rate, lines)
-        rate = Operation("*", (rate, *factors)) if factors and reaction.mass_action else rate
+        rate = product(rate, *factors) if reaction.mass_action else rate
         return Reaction(reactants, dict(reaction.products), rate, reaction.mass_action)
 
-    observables = {name: expand(formula, lines) for name, formula in network.observables.items()}
-    parameters = (*network.parameters, start, *levels, *slopes)
-    reactions = map(rewritten, network.reactions)
-    return Network(reactions, network.species, parameters, network.constant, observables)
+    return network.rewritten(
+        lambda formula: expand(formula, lines),
+        reactions=map(rewritten, network.reactions),
+        parameters=(*network.parameters, start, *levels, *slopes),
+    )
 
 
-def _degree(expression: Expression) -> int:
+def degree(expression: Expression) -> int:
     """In time: 0 if constant, 1 if linear, and more for anything else."""
     match expression:
         case Operation("+" | "-", terms):
-            return max(map(_degree, terms))
+            return max(map(degree, terms))
         case Operation("*", factors):
-            return sum(map(_degree, factors))
+            return sum(map(degree, factors))
         case Operation("/", (numerator, denominator)):
-            return _degree(numerator) + 2 * _degree(denominator)
+            return degree(numerator) + 2 * degree(denominator)
         case Time():
             return 1
     return 2 * (Time() in nodes(expression))

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import sparse
 from scipy.sparse.csgraph import depth_first_order
 
-from ..network.network import Complex
+from ..network.reaction import Complex
 from ..simulation.continuation import Branch
 from ..structure import ComplexGraph, stoichiometric_matrix
 from .figures import COLOURS, escape, panels

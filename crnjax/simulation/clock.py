@@ -9,30 +9,36 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..model.intervals import bounds
-from ..model.rate_laws import Scope
-from ..network import Expression, Network, Operation, Time
-from ..network.expression import COMPARISONS, names, nodes
-from ..network.switches import with_switches
+from ..model.rate_laws import scope_of
+from ..network import Network, Operation, Time
+from ..network.expression import is_jump, is_opaque, names, nodes
+from ..network.switches import degree, with_switches
 
 # Bounds may never close in on a formula, so steps shrink only to this part of the run.
 _FINEST = 1e-9
 
 
-def is_jump(node: Expression) -> bool:
-    return isinstance(node, Operation) and node.operator in (*COMPARISONS, "floor", "ceil")
-
-
 @lru_cache(maxsize=64)
-def clock_terms(network: Network) -> tuple[Operation, ...]:
-    """The parts of the laws that depend on time and on no species, other than sums and products."""
-    parts = dict.fromkeys(node for law in network.laws.values() for node in nodes(law))
+def clock_terms(network: Network, constants: bool = False) -> tuple[Operation, ...]:
+    """The parts that depend on time and on no species, other than sums and products.
+
+    They are those of the laws, and of the comparisons in triggers that are not linear in time.
+
+    Args:
+        constants: whether they may name constant species.
+    """
+    in_triggers = (node for event in network.events for node in nodes(event.trigger))
+    curved = (x for x in in_triggers if is_jump(x) and max(map(degree, x.operands)) > 1)  # pyright: ignore[reportAttributeAccessIssue]
+    parts = dict.fromkeys(node for x in (*network.laws.values(), *curved) for node in nodes(x))
+    fixed = {*network.parameters, *(network.constant if constants else ())}
     return tuple(
         part
         for part in parts
         if isinstance(part, Operation)
         and part.operator not in ("+", "-", "*")
         and Time() in nodes(part)
-        and all(name in network.parameter_index for name in names(part))
+        and fixed.issuperset(names(part))
+        and not is_opaque(part)
     )
 
 
@@ -53,15 +59,16 @@ class StepLimit(eqx.Module):
     values: Float[Array, " parameters"]
     t0: Array
     span: Array
+    y: Float[Array, " species"] | None
     share: float = eqx.field(static=True)
 
     def __call__(self, t: Array, step: Array) -> Array:
         """`t` counts from `t0`."""
         (values, t0, span), t = jax.lax.stop_gradient(((self.values, self.t0, self.span), t))
-        terms, index = clock_terms(self.network), self.network.parameter_index
+        terms = clock_terms(self.network, self.y is not None)
 
         def widths(start: Array, length: Array) -> Array:
-            scope = Scope(lambda name: values[index[name]], lambda _: False, start)
+            scope = scope_of(self.network, values, start, jax.lax.stop_gradient(self.y))
             low, high = zip(*(bounds(x, scope, start + length) for x in terms), strict=True)
             return jnp.stack(high) - jnp.stack(low)
 
@@ -75,7 +82,12 @@ class StepLimit(eqx.Module):
 
 
 def step_limit(
-    network: Network, values: Array, t0: Array, span: Array, share: float = 0.5
+    network: Network,
+    values: Array,
+    t0: Array,
+    span: Array,
+    share: float = 0.5,
+    y: Array | None = None,
 ) -> StepLimit | None:
-    arrays = jax.lax.stop_gradient((values, t0, span))
-    return StepLimit(network, *arrays, share) if clock_terms(network) else None
+    arrays = jax.lax.stop_gradient((values, t0, span, y))
+    return StepLimit(network, *arrays, share) if clock_terms(network, y is not None) else None

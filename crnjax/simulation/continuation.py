@@ -13,6 +13,7 @@ from ..errors import ComputationError, InputError
 from ..model import Model
 from ..model.arrays import checked
 from ..model.kinetics import kinetics
+from .amounts import from_amounts, to_amounts
 from .simulate import model_and_method
 from .steady_state import steady_state
 
@@ -80,13 +81,27 @@ def branch(model: Any, parameter: str | Callable, start: float, stop: float) -> 
 
     if not callable(parameter):
         model = model_and_method(model, None)[0]
-    first = np.append(steady_state(at(start)).y, start)
-    found = list(_Tracker(at, first, stop - start).follow(*sorted((start, stop))))
+
+    def bare(value: Any) -> Model:
+        return to_amounts(at(value), 0.0)
+
+    def in_values(place: jax.Array) -> jax.Array:
+        model = bare(place[-1])
+        return from_amounts(
+            initial.network, model.holding(model.values, place[:-1]), 0 * place[-1]
+        ).y0
+
+    initial = at(start)
+    rest = initial.holding(initial.values, steady_state(initial).y)
+    first = np.append(to_amounts(rest, 0.0).y0, start)
+    found = list(_Tracker(bare, first, stop - start).follow(*sorted((start, stop))))
     places, growth = (
         np.array(x) for x in zip(*((x.place, x.growth) for x, _ in found), strict=True)
     )
     changes = np.array([is_change for _, is_change in found])
-    return Branch(at(start), places[:, -1], places[:, :-1], growth, places[changes, -1])
+    return Branch(
+        initial, places[:, -1], np.asarray(jax.vmap(in_values)(places)), growth, places[changes, -1]
+    )
 
 
 class _Tracker:

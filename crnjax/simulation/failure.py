@@ -1,5 +1,6 @@
 """What happens when a computation fails: an exception, or NaN in values and derivatives."""
 
+import enum
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -13,6 +14,12 @@ from ..errors import ComputationError
 from ..model.arrays import is_traced
 
 Tree = TypeVar("Tree")
+
+
+class Failure(enum.IntEnum):
+    NONE, TIMES, MODEL, AT_START, EXHAUSTED, NEGATIVE, OTHER = range(7)
+    COUNTS, PROPENSITY, EXPLOSION = range(7, 10)
+    EVENT, CROWDED, STALLED, CONSTRAINT = range(10, 14)
 
 
 def poison(outputs: Tree, ok: Bool[Array, ""], inputs: PyTree) -> Tree:

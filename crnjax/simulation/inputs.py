@@ -13,6 +13,8 @@ from jaxtyping import Array, Float, PyTree
 from ..errors import InputError
 from ..model import Model
 from ..model.arrays import checked, is_traced, require
+from ..network.amounts import in_amounts
+from .amounts import needs_conversion
 
 Scalar = Float[Array, ""]
 
@@ -200,6 +202,11 @@ def checked_inputs(model: Model, inputs: Any) -> tuple[AbstractInput, ...]:
                     f"{name} cannot be interpolated, as {other} is worked out from it beforehand; "
                     f"define {other} with := so that it follows in time"
                 )
+    for name in sorted(driven) if needs_conversion(network) else ():
+        if name in network.assigned or name in in_amounts(network).sizes:
+            raise InputError(
+                f"{name} cannot have a signal: events set it, or its compartment varies"
+            )
     for name in driven.intersection(x.name for x in inputs if isinstance(x, Doses)):
         raise InputError(f"{name} has both a signal and doses")
     return tuple(inputs)

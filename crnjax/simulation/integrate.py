@@ -1,35 +1,40 @@
 """One ODE solve: the choice of solver, tolerances and adjoint, and the call to diffrax."""
 
-import enum
 from typing import Any, NamedTuple
 
 import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ..errors import InputError
 from ..kernels.lanes import Mode, lanewise, map_lanes
 from ..model import Model
+from ..model.formulas import Formulas
 from ..model.kinetics import kinetics
+from ..network.folding import with_constants
 from ..solvers import Dopri5, Probe, StepController, Switching
 from ..solvers.adjoints import PlainLoop
 from ..solvers.replay import RECORDED_STEPS, pull_back
 from ..solvers.solver import AbstractLaneSolver
 from ..solvers.switching import WAITING_COST, implicit_costs, prefers_bdf
 from .clock import step_limit
-from .ode import ODE, tolerances
+from .failure import Failure
+from .ode import ODE, require_atol_shape, tolerances
 from .scale import first_step, initial_speed, rounding_of_totals, species_scale
 from .system import ReactionSystem
+from .triggers.watch import watch
 
 MAX_STEPS = 10**8
 RESULTS: Any = diffrax.RESULTS  # type checkers miss the members that it inherits
 
 
-class Failure(enum.IntEnum):
-    NONE, TIMES, MODEL, AT_START, EXHAUSTED, NEGATIVE, OTHER = range(7)
-    COUNTS, PROPENSITY, EXPLOSION = range(7, 10)
+class Stop(NamedTuple):
+    """Where a run that watches triggers ended; its last output is the state there."""
+
+    t: Float[Array, ""]
+    crossed: Bool[Array, " atoms"]  # the equalities that hold for this instant
 
 
 class Run(NamedTuple):
@@ -41,6 +46,8 @@ class Run(NamedTuple):
     stats: dict[str, Int[Array, ""]]
     # Of a random path: zero, with the derivatives of its log probability.
     log_weight: Float[Array, ""] | None = None
+    stop: Stop | None = None
+    agenda: Any = None  # the events that are yet to happen
 
 
 class Resumption(NamedTuple):
@@ -48,7 +55,9 @@ class Resumption(NamedTuple):
 
     first_step: Float[Array, ""] | None = None
     least_scale: Float[Array, " species"] | None = None
-    longest_step: Float[Array, ""] | None = None
+    span: Float[Array, ""] | None = None  # of them all
+    units: Float[Array, " species"] | None = None  # of the state, at a value of 1
+    agenda: Any = None
 
 
 _AFRESH = Resumption()
@@ -64,7 +73,7 @@ def integrate(
     member holds up only its own chunk.
     """
     size, dtype = len(model.species), model.y0.dtype
-    tolerances(method, model.y0)  # refuses a wrong shape now, and not while compiling
+    require_atol_shape(method, model.y0)  # now, and not while compiling
     implicit = isinstance(method.adjoint, diffrax.ImplicitAdjoint)
     if implicit and len(kinetics(model.network).subspace.independent) < size:
         raise InputError(
@@ -79,12 +88,14 @@ def integrate(
 
 
 def _solve_lanes(mode: Mode, model: Model, *args: Any) -> Run:
-    return map_lanes(_solve_checked, mode, model, *args, width=_chunk_width(mode, model))
+    return map_lanes(solve_one, mode, model, *args, width=chunk_width(mode, model))
 
 
-def _chunk_width(mode: Mode, model: Model) -> int:
+def chunk_width(mode: Mode, model: Model) -> int:
     species, on_cpu = len(model.species), jax.default_backend() == "cpu"
-    multistep = prefers_bdf(ReactionSystem(model.network, model.values, model.values), species)
+    multistep = prefers_bdf(
+        ReactionSystem(with_constants(model.network).network, model.values, model.values), species
+    )
     if not on_cpu:
         width = 2**25 // (species**2 + 32 * species)
     else:
@@ -95,13 +106,20 @@ def _chunk_width(mode: Mode, model: Model) -> int:
     return max(1, width)
 
 
-def _solve_checked(mode: Mode, model: Model, t0: Array, ts: Array, *args: Any) -> Run:
+def solve_one(
+    mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, resumed: Resumption
+) -> Run:
+    """`integrate`, for a caller that has the lanes in hand."""
     good_times = jnp.all(jnp.diff(ts, prepend=t0[None]) >= 0) & jnp.isfinite(ts[-1] - t0)
-    good_model = jnp.isfinite(model.values).all() & jnp.isfinite(model.y0).all()
     # diffrax would raise for the whole batch over one member's times.
     t0, ts = jnp.where(good_times, t0, 0), jnp.where(good_times, ts - t0, 0)
-    ys, result, stats = _solve(mode, model, t0, ts, *args)
+    system, solver, controller = prepared(mode, model, t0, ts, method, resumed)
+    outcome = solve_system(mode, (system, model.y0, ts), solver, controller, method)
+    return judged(model, good_times, *outcome)
 
+
+def judged(model: Model, good_times: Array, ys: Array, result: Any, stats: dict) -> Run:
+    good_model = jnp.isfinite(model.values).all() & jnp.isfinite(model.y0).all()
     finished = result == RESULTS.successful
     result = RESULTS.where(finished & ~jnp.isfinite(ys).all(), RESULTS.nonfinite, result)
     result = RESULTS.where(good_times & good_model, result, RESULTS.nonfinite_input)
@@ -118,22 +136,26 @@ def _solve_checked(mode: Mode, model: Model, t0: Array, ts: Array, *args: Any) -
     return Run(ys, *jax.tree.map(lambda x: jnp.asarray(x, jnp.int32), (result, failure, stats)))
 
 
-def _solve(
+def prepared(
     mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, resumed: Resumption
 ) -> tuple:
-    """`ts` count from `t0`."""
+    """The system, the solver and the controller. `ts` count from `t0`."""
     y0, dtype = model.y0, model.y0.dtype
-    system = ReactionSystem(model.network, model.values, t0)
+    (network, constants), values = with_constants(model.network), model.values
+    if constants:
+        values = Formulas(model.network, constants).in_order(values, t0, y0)
+    system = ReactionSystem(network, values, t0)
     fixed, start, span = jax.lax.stop_gradient((system, y0, ts[-1]))
-    speed = initial_speed(fixed, start, span)
-    scale = species_scale(start, speed, span)
+    units = 1 if resumed.units is None else resumed.units
+    speed = initial_speed(fixed, start, span) / units
+    scale = units * species_scale(start / units, speed, span)
     if resumed.least_scale is not None:
         scale = jnp.maximum(scale, jax.lax.stop_gradient(resumed.least_scale))
     rtol, atol = tolerances(method, scale)
     solver = _solver(method, system, len(y0))
     if getattr(solver, "multistep", False):
-        atol = jnp.maximum(atol, rounding_of_totals(model.network, start))
-    system = ReactionSystem(model.network, model.values, t0, atol)
+        atol = jnp.maximum(atol, rounding_of_totals(network, start))
+    system = ReactionSystem(network, values, t0, atol)
 
     ours = isinstance(solver, AbstractLaneSolver)
     if not ours or method.adjoint_solves:
@@ -153,15 +175,17 @@ def _solve(
         )
 
     dt0 = resumed.first_step
-    longest = jnp.inf if system.autonomous else span / 100
-    longest = longest if resumed.longest_step is None else resumed.longest_step
+    unwatched = system.autonomous and not watch(model.network).follows_species
+    longest = jnp.inf if unwatched else (span if resumed.span is None else resumed.span) / 100
     controller: Any = StepController(
         rtol,
         atol,
         max_step=longest if method.max_step is None else method.max_step.astype(dtype),
-        first_step=first_step(speed, span, scale, rtol) if dt0 is None else dt0,
+        first_step=first_step(speed, span, scale / units, rtol) if dt0 is None else dt0,
         floor=None if method.adjoint_solves else _floor(model, (atol + rtol * scale).max()),
-        limit=None if method.adjoint_solves else step_limit(model.network, model.values, t0, span),
+        limit=None
+        if method.adjoint_solves
+        else step_limit(model.network, model.values, t0, span, y=y0),
         patient=patient,
     )
     if method.dt is not None:
@@ -170,7 +194,7 @@ def _solve(
         # Many solvers interpolate far less accurately than they step.
         controller = diffrax.ClipStepSizeController(controller, step_ts=jax.lax.stop_gradient(ts))
 
-    return solve_system(mode, (system, y0, ts), solver, controller, method)
+    return system, solver, controller
 
 
 def solve_system(mode: Mode, problem: tuple, solver: Any, controller: Any, method: ODE) -> tuple:

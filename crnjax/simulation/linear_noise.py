@@ -13,11 +13,15 @@ from ..errors import InputError, UnknownNameError
 from ..kernels.lanes import Mode, lanewise, map_lanes
 from ..model import Model
 from ..model.arrays import checked
+from ..model.conversion import conversion
 from ..model.kinetics import kinetics
+from ..network.amounts import varies
+from ..network.expression import is_jump
 from ..solvers import AbstractSystem, Probe, StepController, Switching
 from ..solvers.roots import dot
 from ..solvers.system import PerLane, States
-from .clock import clock_terms, is_jump, step_limit
+from .amounts import needs_conversion, to_amounts
+from .clock import clock_terms, step_limit
 from .failure import poison, raise_on_failure
 from .integrate import solve_system
 from .ode import ODE
@@ -72,20 +76,34 @@ def linear_noise(
         raise InputError(
             f"linear_noise takes up to {MAX_SPECIES} species, not {len(model.species):,}"
         )
+    network, zero = model.network, jnp.zeros((), model.y0.dtype)
+    if (
+        network.events
+        or network.flowing
+        or any(varies(network, x) for x in network.compartments.values())
+    ):
+        raise InputError(
+            "linear_noise does not take events, rate rules, compartments that vary, or "
+            "stoichiometry that is not a fixed whole number"
+        )
+    bare = to_amounts(model, zero)
     if ts is None:
-        rest = steady_state(model, throw=throw)
-        mean, covariance = rest.y, _at_rest(model, rest.y)
+        rest = steady_state(bare, throw=throw)
+        mean, covariance = rest.y, _at_rest(bare, rest.y)
         ok, cause = (
             jnp.all(rest.eigenvalues.real < 0),
             "the steady state is not stable, so its noise grows",
         )
     else:
-        if any(map(is_jump, clock_terms(model.network))):
+        if any(map(is_jump, clock_terms(bare.network))):
             raise InputError("linear_noise does not take conditions on time; use crnjax.CLE()")
-        mean, covariance, ok = _over_time(model, checked_run(model, 0.0, ts, None, ())[2])
+        mean, covariance, ok = _over_time(bare, checked_run(model, 0.0, ts, None, ())[2])
         cause = (
             "the linear noise approximation failed: the solution blows up, or a rate is undefined"
         )
+    if needs_conversion(network):
+        sizes = conversion(network).sizes(model.values, zero, model.y0)
+        mean, covariance = mean / sizes, covariance / jnp.outer(sizes, sizes)
     result = LinearNoise(model, *poison((mean, covariance / volume), ok, model), ok)
     return raise_on_failure(result, [(~ok, cause)]) if throw else result
 

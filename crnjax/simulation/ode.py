@@ -30,7 +30,7 @@ class ODE(eqx.Module):
         adjoint: any diffrax adjoint, in place of the default.
         dt: a fixed step size, which turns error control off.
         max_step: the longest step. By default there is no limit, or a hundredth of the time
-            span if a rate depends on time.
+            span if a rate depends on time, or a trigger on a species.
         max_steps: the number of steps after which the solve fails.
     """
 
@@ -77,10 +77,14 @@ class ODE(eqx.Module):
         return isinstance(self.adjoint, diffrax.BacksolveAdjoint | diffrax.ImplicitAdjoint)
 
 
+def require_atol_shape(method: ODE, y: Array) -> None:
+    if np.shape(method.atol) not in ((), y.shape):
+        raise InputError(f"atol must be one number or {len(y)}, one for each species")
+
+
 def tolerances(method: ODE, scale: Array) -> tuple[Array, Array]:
     """`rtol`, and `atol` for each species, given the species' typical sizes."""
-    if np.shape(method.atol) not in ((), scale.shape):
-        raise InputError(f"atol must be one number or {len(scale)}, one for each species")
+    require_atol_shape(method, scale)
     dtype = scale.dtype
     rtol = jnp.maximum(method.rtol.astype(dtype), 100 * jnp.finfo(dtype).eps)
     depth = 1e-6 if dtype == jnp.float64 else 1e-3

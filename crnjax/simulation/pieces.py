@@ -16,10 +16,12 @@ from jaxtyping import Array, Float, Int
 
 from ..model import Model
 from ..model.rate_laws import evaluate_constant
-from ..network import Operation
+from ..network import Network, Operation
 from ..network.switches import with_ramps, with_switches
+from .amounts import from_amounts, to_amounts
+from .failure import Failure
 from .inputs import AbstractInput, AbstractJump, AbstractSignal, Changes, Interpolated
-from .integrate import RESULTS, Failure, Resumption, Run
+from .integrate import RESULTS, Resumption, Run
 
 
 class _Piece(NamedTuple):
@@ -36,9 +38,20 @@ Runner = Callable[[Model, Array, Array, Resumption, Array], Run]
 
 
 def run_in_pieces(
-    runner: Runner, model: Model, t0: Array, ts: Array, inputs: tuple[AbstractInput, ...]
+    runner: Runner,
+    model: Model,
+    t0: Array,
+    ts: Array,
+    inputs: tuple[AbstractInput, ...],
+    whole: Network,
+    first: Resumption,
 ) -> tuple[Run, Float[Array, "times parameters"] | None]:
-    """The run; and the parameters at each time, if inputs may change them."""
+    """The run; and the parameters at each time, if inputs may change them.
+
+    Args:
+        model: in amounts.
+        whole: its network in values, on which doses and changes act.
+    """
     network, dtype = model.network, model.y0.dtype
     inputs = jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, inputs)
     signals = [each for each in inputs if isinstance(each, AbstractSignal)]
@@ -48,22 +61,27 @@ def run_in_pieces(
     varying = network.parameters if changes else {*driven, *network.followers(driven)}
     conditions = with_switches(network).conditions
     if not inputs and not conditions:
-        return runner(model, t0, ts, Resumption(), jnp.asarray(0)), None
+        return runner(model, t0, ts, first, jnp.asarray(0)), None
 
     switched = with_switches(network, frozenset(varying))
     lines = [each for each in signals if isinstance(each, Interpolated)]
     smooth = with_ramps(switched.network, tuple(each.name for each in lines))
-    longest = jnp.inf if switched.network.autonomous else jax.lax.stop_gradient(ts[-1] - t0) / 100
+    first = first._replace(span=jax.lax.stop_gradient(ts[-1] - t0))
     cuts = [*(each.cuts for each in signals), *(_moment(model, x) for x in conditions)]
     pieces, width = _cut(t0, ts, cuts, jumps)
     valid = jnp.all(jnp.diff(ts, prepend=t0[None]) >= 0)
     for each in inputs:
         valid &= jnp.all(jnp.diff(each.times) >= 0) & jnp.isfinite(each.cuts).all()
 
-    def advance(carry: tuple[Model, Array], numbered: tuple[Array, _Piece]) -> tuple[tuple, tuple]:
-        (before, largest), (number, piece) = carry, numbered
-        effects = [lambda x, _: x, *(partial(type(each).apply, each) for each in jumps)]
-        before = jax.lax.switch(piece.jump, effects, before, piece.place)
+    def jumped(jump: AbstractJump, before: Model, piece: _Piece) -> Model:
+        changed = jump.apply(from_amounts(whole, before, piece.start), piece.place)
+        changed = to_amounts(changed.holding(changed.values, changed.y0, whole), piece.start)
+        return before.holding(changed.values, changed.y0)
+
+    def advance(carry: tuple, numbered: tuple[Array, _Piece]) -> tuple[tuple, tuple]:
+        (before, largest, agenda), (number, piece) = carry, numbered
+        effects = [lambda x, _: x, *(partial(jumped, each) for each in jumps)]
+        before = jax.lax.switch(piece.jump, effects, before, piece)
         now = _driven(before, model, signals, piece.start)
         outputs = piece.first + jnp.arange(width + 1)
         times = jnp.where(outputs < piece.stop, ts[outputs], piece.end)
@@ -80,23 +98,21 @@ def run_in_pieces(
             smooth, jnp.append(now.values, jnp.asarray(more, dtype)), now.y0, dtype=dtype
         )
         # A species that has decayed to a trace is not followed ever further down.
-        resumption = Resumption(
-            least_scale=1e-3 * largest, longest_step=jnp.asarray(longest, dtype)
-        )
+        resumption = first._replace(least_scale=1e-3 * largest, agenda=agenda)
         run = runner(during, piece.start, times, resumption, number)
 
         def at_output(t: Array, y: Array) -> Model:
-            return _driven(_with(now, now.values, y), model, lines, t)
+            return _driven(now.holding(now.values, y), model, lines, t)
 
         shown = jax.vmap(at_output)(times, run.ys)
-        after = _with(now, now.values, run.ys[-1])
-        return (after, jnp.maximum(largest, jnp.abs(now.y0))), (
-            run._replace(ys=shown.y0),
+        after = now.holding(now.values, run.ys[-1])
+        return (after, jnp.maximum(largest, jnp.abs(now.y0)), run.agenda), (
+            run._replace(ys=shown.y0, agenda=None),
             shown.values,
         )
 
     numbered = jnp.arange(len(pieces.start)), pieces
-    _, (runs, values) = jax.lax.scan(advance, (model, jnp.abs(model.y0)), numbered)
+    _, (runs, values) = jax.lax.scan(advance, (model, jnp.abs(model.y0), first.agenda), numbered)
     owner = jnp.searchsorted(pieces.first, jnp.arange(len(ts)), side="right") - 1
     place = owner, jnp.arange(len(ts)) - pieces.first[owner]
     failed = jnp.argmax(runs.failure != int(Failure.NONE))
@@ -151,8 +167,4 @@ def _driven(model: Model, own: Model, signals: Sequence[AbstractSignal], t: Arra
     changed = model.replace({each.name: each.at(t, own[each.name]) for each in signals})
     # A parameter may set an initial value, but that must not reset a species in mid-run.
     constant = np.array([name in model.network.constant for name in model.species])
-    return _with(model, changed.values, jnp.where(constant, changed.y0, model.y0))
-
-
-def _with(model: Model, values: Array, y0: Array) -> Model:
-    return jax.tree.unflatten(jax.tree.structure(model), (values, y0))
+    return model.holding(changed.values, jnp.where(constant, changed.y0, model.y0))

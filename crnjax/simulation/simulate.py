@@ -12,15 +12,19 @@ from jaxtyping import Array, PRNGKeyArray
 from ..errors import InputError
 from ..model import Model
 from ..model.arrays import checked, checked_key, is_traced, require
+from .amounts import for_amounts, in_values, needs_conversion, to_amounts, units_of
 from .clock import moves_a_jump
-from .failure import Tree, poison, raise_on_failure
+from .failure import Failure, Tree, poison, raise_on_failure
 from .inputs import AbstractInput, checked_inputs
-from .integrate import Failure, Resumption, Run, integrate
+from .integrate import Resumption, Run, integrate
 from .ode import ODE
 from .pieces import run_in_pieces
 from .solution import Solution
 from .stochastic import AbstractStochastic
 from .stochastic.method import zero_with_slopes
+from .triggers.agenda import MAX_DELAYED, empty_agenda
+from .triggers.loop import MAX_STALLS, run_with_events
+from .triggers.watch import watch
 
 
 def simulate(
@@ -41,7 +45,8 @@ def simulate(
         model: what to run.
         ts: the output times, in order, and none before `t0`. They may repeat.
         method: `ODE()` by default; or `SSA()`, `CLE()` or `Hybrid(...)`.
-        key: the JAX random key of a stochastic method. The same key gives the same path.
+        key: the JAX random key of a stochastic method. The same key gives the same path. Under
+            `ODE` it only orders simultaneous events of equal priority.
         t0: the time of the initial values.
         inputs: signals, doses and other changes at given times, from `crnjax.inputs`.
         throw: whether a failure raises. If not, the solution has `ok` false, and NaN for its
@@ -54,7 +59,7 @@ def simulate(
     """
     arguments = checked_run(model, t0, ts, method, inputs)
     if not isinstance(method, AbstractStochastic):
-        key = None
+        key = checked_key(key) if key is not None and arguments[0].network.events else None
     elif key is None:
         raise InputError("a stochastic method needs a key, such as key=jax.random.key(0)")
     else:
@@ -67,7 +72,6 @@ def checked_run(model: Any, t0: Any, ts: Any, method: Any, inputs: Any) -> tuple
     """The first arguments of `solve`."""
     if isinstance(method, AbstractStochastic):
         model = model_and_method(model, None)[0]
-        method.check(model)
     else:
         model, method = model_and_method(model, method)
     t0 = checked("t0", t0, (), model.y0.dtype)
@@ -78,6 +82,9 @@ def checked_run(model: Any, t0: Any, ts: Any, method: Any, inputs: Any) -> tuple
         require("ts", ts, np.diff(ts, prepend=ts[0]) >= 0, "in increasing order")
         if not is_traced(t0):
             require("ts", ts, ts >= t0, f"at or after t0 = {t0:g}")
+    if isinstance(method, AbstractStochastic):
+        method.check_network(model.network)
+        method.check(to_amounts(model, t0) if needs_conversion(model.network) else model)
     return model, t0, ts, method, checked_inputs(model, inputs)
 
 
@@ -120,6 +127,12 @@ _CAUSES = {
     "a reversible law as two reactions",
     Failure.EXPLOSION: "the simulation failed: the counts explode, or events come too fast for "
     "the clock to tell them apart",
+    Failure.EVENT: "the simulation failed: an event has a negative or undefined delay, or assigns "
+    "a value that is NaN or infinite",
+    Failure.CROWDED: f"the simulation failed: more than {MAX_DELAYED} events are waiting at once",
+    Failure.STALLED: f"the simulation failed: {MAX_STALLS:,} events happened in next to no time; "
+    "they set each other off without end",
+    Failure.CONSTRAINT: "the simulation failed: a constraint of the model does not hold",
 }
 
 
@@ -134,22 +147,31 @@ def solve(
     scored: bool,
 ) -> tuple[Solution, Array, Array]:
     """The solution, its `Failure`, and if `scored` the log weight of a random path."""
-    start, weight, volume = model, jnp.zeros((), model.y0.dtype), None
-    if isinstance(method, AbstractStochastic):
+    bare, units = to_amounts(model, t0), units_of(model, t0)
+    start, weight, volume = bare, jnp.zeros((), model.y0.dtype), None
+    if isinstance(method, ODE):
+        method, key = for_amounts(method, model, units), jax.random.key(0) if key is None else key
+    else:
         first, key = jax.random.split(key)
-        (start, weight), volume = method.start(model, first, scored), method.volume
+        (start, weight), volume = method.start(bare, first, scored), method.volume
+    follows_jumps = isinstance(method, ODE) and not method.adjoint_solves
 
     def runner(model: Model, t0: Array, ts: Array, resumed: Resumption, piece: Array) -> Run:
+        if model.network.events or (follows_jumps and watch(model.network, True).has_jumps):
+            settings: Any = method, resumed, jax.random.fold_in(key, piece), scored
+            return run_with_events(model, t0, ts, *settings)
         if isinstance(method, ODE):
             return integrate(model, t0, ts, method, resumed)
         return method.run(model, t0, ts, jax.random.fold_in(key, piece), scored)
 
-    run, values = run_in_pieces(runner, start, t0, ts, inputs)
+    first = Resumption(units=units, agenda=empty_agenda(bare) if bare.network.events else None)
+    run, values = run_in_pieces(runner, start, t0, ts, inputs, model.network, first)
     ok = run.failure == int(Failure.NONE)
     ys = poison(run.ys, ok, (model, t0, ts, inputs))
-    if (moving := moves_a_jump(model.network)).any():
-        unknown = jnp.where(moving, jnp.nan, 0 * jax.lax.stop_gradient(model.values))
-        zero = zero_with_slopes(model.values, unknown).astype(ys.dtype)
+    if not follows_jumps and (moving := moves_a_jump(bare.network)).any():
+        unknown = jnp.where(moving, jnp.nan, 0 * jax.lax.stop_gradient(bare.values))
+        zero = zero_with_slopes(bare.values, unknown).astype(ys.dtype)
         ys, weight = ys + zero, weight + zero
+    ys, values = in_values(model, bare, ts, ys, values)
     weight = jnp.asarray(weight) + (0 if run.log_weight is None else run.log_weight)
     return Solution(model, ts, ys, ok, run.result, run.stats, values, volume), run.failure, weight

@@ -27,7 +27,7 @@ class Solution(eqx.Module):
         ok: whether the simulation succeeded.
         result: why not, as one of `diffrax.RESULTS`.
         stats: `num_steps`, `num_accepted_steps` and `num_rejected_steps`.
-        values: the parameters at each time, if inputs may have changed them.
+        values: the parameters at each time, if inputs or events may have changed them.
     """
 
     model: Model
@@ -41,13 +41,13 @@ class Solution(eqx.Module):
 
     @property
     def _models(self) -> Model:
-        """The model, with its parameters at each time if inputs changed them."""
+        """The model, with its parameters at each time if they changed."""
         if self.values is None:
             return self.model
         return eqx.tree_at(lambda model: model.values, self.model, self.values)
 
     def __getitem__(self, name: str) -> Float[Array, "*members times"]:
-        """A species, an observable or a parameter, at each time."""
+        """A species, an observable, a parameter or a named reaction's flux, at each time."""
         value = self._models.read(name, self.ys, self.ts)
         if self.values is not None or name not in self.model.network.parameter_index:
             return value
@@ -59,18 +59,26 @@ class Solution(eqx.Module):
         return self._models.observe(self.model.observables, self.ys, self.ts)
 
     def concentration(self, name: str) -> Float[Array, "*members times"]:
-        if name not in self.model.network.species_index:
+        """Of a species or an observable, whichever its value is."""
+        network = self.model.network
+        if name not in network.species_index and name not in network.observables:
             raise UnknownNameError(name, self.model.species, "species")
-        return self[name]
+        return (
+            self[name] / self[network.compartments[name]] if name in network.amounts else self[name]
+        )
 
     def amount(self, name: str) -> Float[Array, "*members times"]:
-        """The concentration times the volume of a stochastic method: a count of molecules."""
+        """The concentration times the compartment's size, and a stochastic method's volume."""
+        network = self.model.network
+        counts = self[name] if name in network.amounts else self.concentration(name)
+        if name in network.compartments and name not in network.amounts:
+            counts = counts * self[network.compartments[name]]
         if self.volume is None:
-            return self.concentration(name)
-        counts = self.concentration(name) * self.volume[..., None]
+            return counts
+        counts = counts * self.volume[..., None]
         # Dividing by the volume and multiplying again must give back a whole number.
         error = jnp.round(counts) - counts
-        return counts + jax.lax.stop_gradient(jnp.where(jnp.abs(error) <= 4e-16 * counts, error, 0))
+        return counts + jax.lax.stop_gradient(jnp.where(jnp.abs(error) <= 1e-15 * counts, error, 0))
 
     def __str__(self) -> str:
         return repr(self) if is_traced(self) or self.ys.ndim > 3 else str(self.to_dataframe())

@@ -12,8 +12,10 @@ from ..errors import InputError
 from ..model import Model
 from ..model.arrays import is_traced
 from ..model.kinetics import kinetics
+from ..network.amounts import in_amounts
 from ..solvers.roots import PseudoInverse, dot, implicit_shift, pseudo_inverse
 from ..structure.stoichiometry import is_consistent
+from .amounts import for_amounts, from_amounts, needs_conversion, to_amounts, units_of
 from .failure import poison, raise_on_failure
 from .integrate import integrate
 from .ode import ODE, tolerances
@@ -70,7 +72,11 @@ def steady_state(model: Model, method: ODE | None = None, *, throw: bool = True)
         2.0
     """
     model, method = model_and_method(model, ODE(rtol=1e-8) if method is None else method)
-    if not model.network.autonomous:
+    if model.network.events:
+        raise InputError("steady_state does not take events; pass model.without_events()")
+    if not (
+        in_amounts(model.network).network if needs_conversion(model.network) else model.network
+    ).autonomous:
         raise InputError("a model whose rates depend on time has no steady state")
     state, failures = _steady_state(model, method)
     return raise_on_failure(state, list(zip(failures, _CAUSES, strict=True))) if throw else state
@@ -138,11 +144,14 @@ def _polish(model: Model, y: State, rtol: Scalar, atol: State) -> State:
 
 
 @eqx.filter_jit
-def _steady_state(model: Model, method: ODE) -> tuple[SteadyState, tuple[Bool[Array, ""], ...]]:
+def _steady_state(whole: Model, method: ODE) -> tuple[SteadyState, tuple[Bool[Array, ""], ...]]:
+    zero = jnp.zeros((), whole.y0.dtype)
+    model, units = to_amounts(whole, zero), units_of(whole, zero)
+    method, units = for_amounts(method, whole, units), 1 if units is None else units
     fixed, fastest = jax.lax.stop_gradient((model, time_scale(model)))
     system = ReactionSystem(model.network, fixed.values, jnp.zeros_like(fastest))
     speed = initial_speed(system, fixed.y0, fastest)
-    rtol, atol = tolerances(method, species_scale(fixed.y0, speed, fastest))
+    rtol, atol = tolerances(method, units * species_scale(fixed.y0 / units, speed / units, fastest))
     method = settling_method(method, atol, MAX_STEPS)
     settled = settle(fixed, method, lambda y, _: _judge(fixed, y, rtol, atol))
     y, ok = _polish(fixed, settled.y, rtol, atol), settled.arrived
@@ -168,7 +177,8 @@ def _steady_state(model: Model, method: ODE) -> tuple[SteadyState, tuple[Bool[Ar
     y, eigenvalues = poison(y + shift, ok, model), jnp.where(ok, eigenvalues, jnp.nan)
     exhausted = settled.result == diffrax.RESULTS.max_steps_reached
     broken = (settled.result != diffrax.RESULTS.successful) & ~exhausted
-    return SteadyState(model, y, ok, stable, eigenvalues), (broken, exhausted, ~ok)
+    y = from_amounts(whole.network, model.holding(model.values, y), zero).y0
+    return SteadyState(whole, y, ok, stable, eigenvalues), (broken, exhausted, ~ok)
 
 
 def _implicit_shift(model: Model, y: State, inverse: PseudoInverse) -> State:

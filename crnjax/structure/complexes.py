@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ..errors import ComputationError, InputError
 from ..network import Network
-from ..network.network import Complex
+from ..network.reaction import Complex
 from .echelon import Row, null_space, rows_of
 from .stoichiometry import stoichiometric_subspace
 
@@ -138,6 +138,13 @@ def network_of(system: Any) -> Network:
     network = getattr(getattr(system, "model", system), "network", system)
     if not isinstance(network, Network):
         raise InputError(f"expected a network, a model or a scheme, got {system!r:.60}")
+    for name in network.flowing:
+        raise InputError(
+            f"the theory of networks needs whole stoichiometry, but {name} has a rate rule, a "
+            "conversion factor or a stoichiometry that is not a fixed whole number"
+        )
+    for _ in network.events:
+        raise InputError("events can break what reactions keep; use model.without_events()")
     return network
 
 

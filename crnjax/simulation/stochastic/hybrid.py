@@ -22,7 +22,8 @@ from ...network.counts import in_counts
 from ...solvers import StepController, Switching
 from ...solvers.step import PolynomialInterpolation
 from ..clock import step_limit
-from ..integrate import RESULTS, Failure, Run
+from ..failure import Failure
+from ..integrate import RESULTS, Run
 from ..system import ReactionSystem
 from .method import AbstractStochastic, good_times, without_derivatives
 
@@ -52,6 +53,9 @@ class Hybrid(AbstractStochastic):
             if name not in network.species_index:
                 raise UnknownNameError(name, network.species, "species")
         return frozenset(self.discrete) - network.constant
+
+    def noisy(self, network: Network) -> frozenset[str]:
+        return self.whole(network)
 
     def run(self, model: Model, t0: Array, ts: Array, key: PRNGKeyArray, scored: bool) -> Run:
         self, model, t0, ts = without_derivatives((self, model, t0, ts))

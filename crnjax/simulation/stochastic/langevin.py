@@ -19,7 +19,8 @@ from ...network.counts import in_counts
 from ...solvers.adjoints import PlainLoop
 from ...structure import stoichiometric_matrix
 from ..clock import step_limit
-from ..integrate import MAX_STEPS, RESULTS, Failure, Run
+from ..failure import Failure
+from ..integrate import MAX_STEPS, RESULTS, Run
 from .method import AbstractStochastic, good_times, mask, varying
 
 Counts = Float[Array, " species"]

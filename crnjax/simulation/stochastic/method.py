@@ -1,7 +1,7 @@
 """What the stochastic methods share: the volume, counts, and propensities."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -13,8 +13,8 @@ from ...errors import InputError
 from ...model import Model
 from ...model.arrays import is_traced
 from ...network import Network
-from ..failure import zero_like_batch
-from ..integrate import RESULTS, STATS, Failure, Run
+from ..failure import Failure, zero_like_batch
+from ..integrate import RESULTS, STATS, Run
 
 # Up to here, double precision counts exactly.
 MAX_COUNT = 2.0**53
@@ -24,6 +24,7 @@ class AbstractStochastic(eqx.Module):
     """States are concentrations, as for the ODE, and a count is the volume times that."""
 
     volume: Any
+    takes_events: ClassVar[bool] = False
 
     @abc.abstractmethod
     def whole(self, network: Network) -> frozenset[str]:
@@ -37,6 +38,22 @@ class AbstractStochastic(eqx.Module):
         """The model at its possibly random start, and the log weight of that."""
         return model, 0.0
 
+    def check_network(self, network: Network) -> None:
+        """Refuse what the method has no meaning for."""
+        method = type(self).__name__
+        for name in (name for name in network.flowing if name in self.noisy(network)):
+            raise InputError(
+                f"{method} cannot give {name} molecular noise: it has a rate rule, a conversion "
+                "factor or a stoichiometry that is not a fixed whole number. Let it flow, with "
+                "crnjax.Hybrid or crnjax.ODE"
+            )
+        if network.events and not self.takes_events:
+            raise InputError(f"{method} does not take a model with events; use ODE or SSA")
+
+    def noisy(self, network: Network) -> frozenset[str]:
+        """The species that change at random."""
+        return varying(network)
+
     def check(self, model: Model) -> None:
         """Refuse now what is known to be wrong."""
         if model.y0.dtype != jnp.float64:
@@ -47,7 +64,7 @@ class AbstractStochastic(eqx.Module):
             for index in np.flatnonzero(mask(model.network, whole) & ~is_whole(counts, np)):
                 raise InputError(
                     f"{model.species[index]} starts with {counts[index]:.10g} molecules (its "
-                    f"initial value times the volume {self.volume:g}), which is not a whole "
+                    f"initial amount times the volume {self.volume:g}), which is not a whole "
                     'number from 0 to 2^53; change either, or use SSA(initial="poisson")'
                 )
 

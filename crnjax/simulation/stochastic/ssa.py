@@ -1,7 +1,7 @@
 """Exact stochastic simulation."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import equinox as eqx
 import equinox.internal as eqxi
@@ -18,9 +18,11 @@ from ...model.arrays import checked, checked_count
 from ...model.kinetics import kinetics
 from ...network import Network
 from ...network.counts import in_counts
-from ..failure import zero_like_batch
-from ..integrate import Failure, Run
+from ..failure import Failure, zero_like_batch
+from ..integrate import Run
+from ..triggers.watch import Watch
 from .events import BLOCK, Walk, block_of_events, state_at
+from .lookout import Lookout
 from .method import (
     MAX_COUNT,
     AbstractStochastic,
@@ -50,6 +52,7 @@ class SSA(AbstractStochastic):
         [ 0. 10.] [0.  0.5]
     """
 
+    takes_events: ClassVar[bool] = True
     initial: str = eqx.field(static=True)
     max_events: int | None = eqx.field(static=True)
 
@@ -87,7 +90,16 @@ class SSA(AbstractStochastic):
         slopes = jnp.where(drawn, jnp.where(fixed > 0, counts / fixed - 1, jnp.nan), 0)
         return eqx.tree_at(lambda x: x.y0, model, y0), zero_with_slopes(means, slopes)
 
-    def run(self, model: Model, t0: Array, ts: Array, key: PRNGKeyArray, scored: bool) -> Run:
+    def run(
+        self,
+        model: Model,
+        t0: Array,
+        ts: Array,
+        key: PRNGKeyArray,
+        scored: bool,
+        watch: Watch | None = None,
+    ) -> Run:
+        """With a `watch` it stops where a part of a trigger changes."""
         network = in_counts(model.network, varying(model.network))
         if not scored:
             self, model, t0, ts = without_derivatives((self, model, t0, ts))
@@ -98,8 +110,10 @@ class SSA(AbstractStochastic):
         negative = False if signed else jnp.any(fixed.constants() < 0)
         valid = good_times(start, times) & fixed_self.in_counts(fixed)[2] & ~jnp.asarray(negative)
         offsets = jnp.where(valid, times - start, 0)
-        rest = values[-2:], counts, start, offsets, jax.random.bits(key, (2,), jnp.uint32)
-        path, failure, events, weight = _weighted(
+        units, seed = fixed_self.units(network), jax.random.bits(key, (2,), jnp.uint32)
+        lookout = watch and Lookout(watch, fixed.values, units, start, times[-1])
+        rest = values[-2:], counts, start, offsets, seed, lookout
+        path, failure, events, stop, weight = _weighted(
             (network, signed, self.max_events), model.values, model.y0, rest
         )
         failure = jnp.where(negative, int(Failure.PROPENSITY), failure)
@@ -107,7 +121,7 @@ class SSA(AbstractStochastic):
         ys = jnp.where(mask(network, network.constant)[None], model.y0[None], run.ys)
         for undefined in (self.volume, t0, ts):
             weight += zero_with_slopes(undefined, jnp.asarray(jnp.nan))
-        return run._replace(ys=ys, log_weight=weight)
+        return run._replace(ys=ys, log_weight=weight, stop=stop)
 
 
 def _poisson(key: PRNGKeyArray, means: Array) -> Array:
@@ -121,8 +135,8 @@ def _poisson(key: PRNGKeyArray, means: Array) -> Array:
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _weighted(setting: tuple, values: Array, y0: Array, rest: tuple) -> tuple:
     """A path, and a zero whose derivatives are those of its log probability."""
-    path, failure, events, _ = _paths(setting, False, values, *rest)
-    return path, failure, events, zero_like_batch(path, y0)
+    *outputs, _ = _paths(setting, False, values, *rest)
+    return *outputs, zero_like_batch(outputs[0], y0)
 
 
 def _weighted_jvp(setting: tuple, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
@@ -161,12 +175,12 @@ def _switch_on_reactions(network: Network, values: Array, counts: Array, t: Arra
 
 
 def _paths(
-    setting: tuple, scored: bool, values: Array, volumes: Array, counts: Array, *rest: Array
+    setting: tuple, scored: bool, values: Array, volumes: Array, counts: Array, *rest: Any
 ) -> tuple:
     values, network = jnp.concatenate([values, volumes]), setting[0]
     score = (values, counts if network.constant else None) if scored else None
     path = jax.ShapeDtypeStruct((len(rest[1]), len(counts)), counts.dtype)
-    like = path, jnp.int32(0), jnp.int64(0), score
+    like = path, jnp.int32(0), jnp.int64(0), rest[-1] and rest[-1].at_end(), score
     return lanewise(_in_chunks, *setting, scored, values, counts, *rest, like=like)
 
 
@@ -191,6 +205,7 @@ def _path(
     t0: Array,
     ts: Float[Array, " times"],
     key: Array,
+    lookout: Lookout | None,
 ) -> tuple:
     """`ts` count from `t0`. Memory holds the outputs, and one block of events."""
     end, zero = ts[-1], jnp.zeros(())
@@ -199,19 +214,27 @@ def _path(
         zero, counts, zero, None if network.autonomous else end / 16, score if scored else None
     )
     path = jnp.broadcast_to(counts, (len(ts), len(counts)))
+    change = lookout and lookout.unchanged(counts)
     if not network.reactions:
-        return path, jnp.int32(0), jnp.int64(0), walk.score
-    recorded = len(ts) > 1
+        if lookout:
+            change = lookout.within(change, counts, zero, (end[None] + jnp.inf, counts[None]))
+        stop = lookout and lookout.located(change, counts)
+        return path, jnp.int32(0), jnp.int64(0), stop, walk.score
+    recorded = len(ts) > 1 or lookout is not None
     shapes = tuple(jax.ShapeDtypeStruct((BLOCK, *x.shape), x.dtype) for x in (zero, counts))
 
     def advance(carry: tuple) -> tuple:
-        block, before, failure, saved, path = carry
+        block, before, failure, saved, path, change = carry
         walk, history = lanewise(
             block_of_events, network, signed, recorded, values, t0, end, key, block, before,
             like=(before, shapes if recorded else None),
         )  # fmt: skip
         if recorded:
             saved, path = _save(ts, walk.t, history, saved, path)
+        going = failure == 0
+        if lookout:
+            change = lookout.within(change, counts, before.t, history)
+            going &= change.after == jnp.inf
         frozen = (walk.t == before.t) & (walk.events > before.events)
         exploded = frozen | jnp.any(walk.counts > MAX_COUNT)
         for kind, holds in (
@@ -219,16 +242,21 @@ def _path(
             (Failure.EXPLOSION, exploded),
             (Failure.PROPENSITY, jnp.isnan(walk.t)),
         ):
-            failure = jnp.where((failure == 0) & holds, int(kind), failure)
-        walk = walk._replace(t=jnp.where(failure == 0, walk.t, jnp.inf))
-        return block + 1, walk, failure, saved, path
+            failure = jnp.where(going & (failure == 0) & holds, int(kind), failure)
+        walk = walk._replace(t=jnp.where(going & (failure == 0), walk.t, jnp.inf))
+        return block + 1, walk, failure, saved, path, change
 
-    carry = jnp.int64(0), walk, jnp.int32(0), jnp.int32(0), path
-    _, walk, failure, _, path = jax.lax.while_loop(
+    carry = jnp.int64(0), walk, jnp.int32(0), jnp.int32(0), path, change
+    _, walk, failure, _, path, change = jax.lax.while_loop(
         lambda x: eqxi.unvmap_any(x[1].t <= end), advance, carry
     )
     path = path if recorded else walk.counts[None]
-    return path, failure, walk.events.astype(jnp.int64), walk.score
+    if lookout:
+        path = with_row(
+            path, len(path) - 1, jnp.where(change.after < jnp.inf, change.counts, path[-1])
+        )
+    stop = lookout and lookout.located(change, counts)
+    return path, failure, walk.events.astype(jnp.int64), stop, walk.score
 
 
 def _save(ts: Array, now: Array, history: tuple, saved: Array, path: Array) -> tuple[Array, Array]:

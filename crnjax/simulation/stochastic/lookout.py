@@ -1,0 +1,71 @@
+"""Where, along a path of whole molecules, a part of a trigger first changes."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ..integrate import Stop
+from ..triggers.watch import Scalar, Watch, bisect, clock
+
+Counts = Float[Array, " species"]
+
+
+class Change(NamedTuple):
+    """It lies between two times that count from the start, and between which nothing reacts."""
+
+    before: Scalar
+    after: Scalar  # infinite if there has been none
+    counts: Counts
+
+
+class Lookout(eqx.Module):
+    """
+    Attributes:
+        units: the counts at a value of 1.
+    """
+
+    watch: Watch = eqx.field(static=True)
+    values: Float[Array, " parameters"]
+    units: Counts
+    t0: Scalar
+    end: Scalar
+
+    def unchanged(self, counts: Counts) -> Any:
+        return Change(self.end + jnp.inf, self.end + jnp.inf, counts)
+
+    def at_end(self) -> Stop:
+        return Stop(self.end, jnp.zeros(len(self.watch.atoms), bool))
+
+    def within(self, known: Change, first: Counts, start: Scalar, history: tuple) -> Change:
+        """The first change, if none is `known`, in a block of events after `start`.
+
+        Args:
+            first: the counts at the start of the path.
+            history: the time of each event, and the counts before it.
+        """
+        (times, counts), span = history, self.end - self.t0
+        starts, ends = jnp.append(start, times[:-1]), jnp.fmin(times, span)
+        codes = self._codes(0 * start, first)[:, None]
+        at_start, at_end = (
+            jnp.any(self._codes(x, counts.T) != codes, axis=0) for x in (starts, ends)
+        )
+        changed = (at_start | at_end) & (starts <= span)
+        i = jnp.argmax(changed)
+        change = Change(starts[i], jnp.where(at_start[i], starts[i], ends[i]), counts[i])
+        new = changed.any() & (known.after == jnp.inf)
+        return jax.tree.map(lambda a, b: jnp.where(new, a, b), change, known)
+
+    def located(self, change: Change, first: Counts) -> Stop:
+        codes = self._codes(0 * self.t0, first)
+        before, after = bisect(
+            lambda t: jnp.any(self._codes(t, change.counts) != codes), *change[:2]
+        )
+        crossed = self.watch.crossed(*(self._codes(t, change.counts) for t in (before, after)))
+        return Stop(clock(self.t0, self.end, after), crossed)
+
+    def _codes(self, elapsed: Array, counts: Array) -> Array:
+        y = [counts[i] / self.units[i] for i in self.watch.rows]
+        return self.watch.codes(self.watch.scope(self.values, clock(self.t0, self.end, elapsed), y))

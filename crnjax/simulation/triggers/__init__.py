@@ -1,0 +1,1 @@
+"""Runs that stop where the state sets off an event."""
