@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import ComputationError
-from .shell import JsonOption, PlotOption, abridged, check_outputs, print_json
+from .shell import MODEL_HELP, JsonOption, PlotOption, abridged, check_outputs, print_json
 
 if TYPE_CHECKING:
     from ..model import Model
 
 
 def analyse(
-    file: Annotated[Path, typer.Argument(metavar="MODEL", help="A .crn or .net file.")],
+    file: Annotated[Path, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
     markov: Annotated[bool, typer.Option("--markov", help="Find a Markov basis too.")] = False,
     rate: Annotated[
         bool, typer.Option("--rate", help="Find the steady state, and how fast it is reached.")

@@ -13,6 +13,7 @@ from ..errors import ComputationError, InputError
 
 BAD_INPUT, FAILED = 2, 1
 
+MODEL_HELP = "A .crn, .net, SBML (.xml) or Antimony (.ant) file."
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 PlotOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Draw the result in a .png, .svg or .pdf file.")

@@ -7,13 +7,21 @@ import typer
 
 from ..errors import InputError, UnknownNameError
 from .sample import report_paths, sample_paths
-from .shell import JsonOption, PlotOption, abridged, check_outputs, print_json, print_table
+from .shell import (
+    MODEL_HELP,
+    JsonOption,
+    PlotOption,
+    abridged,
+    check_outputs,
+    print_json,
+    print_table,
+)
 
 MAX_VALUES = 10**7
 
 
 def simulate(
-    file: Annotated[Path, typer.Argument(metavar="MODEL", help="A .crn or .net file.")],
+    file: Annotated[Path, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
     time: Annotated[float, typer.Option("--time", "-t", help="When to stop.")] = 10.0,
     points: Annotated[int, typer.Option(min=2, help="The number of output times.")] = 201,
     log_time: Annotated[
@@ -69,7 +77,7 @@ def simulate(
         require_writable(csv)
     checked("--time", time, (), sign="positive")
     model = crn.load(file).replace(dict(map(_name_and_value, changes or ())))
-    if changes:
+    if changes and file.suffix.lower() in (".crn", ".net"):
         crn.parse(str(model), source="after --set")  # held to the same rules as the file
     names = model.species + model.observables
     for name in show or ():
@@ -83,12 +91,13 @@ def simulate(
 
     # BioNetGen starts the names of the functions that it makes up with an underscore.
     public = [name for name in model.observables if not name.startswith("_")]
+    drawn = show or (public if file.suffix.lower() in (".crn", ".net") else None)
     scales = {"log_time": log_time, "log_values": log_values}
     if method.lower() in ("ssa", "cle"):
         stochastic = getattr(crn, method.upper())(1.0 if volume is None else volume)
         paths = sample_paths(model, ts, stochastic, samples or 100, seed)
         if plot is not None:
-            crn.plot.save(crn.plot.bands(paths, show or public, title=file.name, **scales), plot)
+            crn.plot.save(crn.plot.bands(paths, drawn, title=file.name, **scales), plot)
         return report_paths(file.name, paths, show or [*model.species, *public], csv, as_json)
     if method.lower() != "ode":
         raise InputError(f"--method must be ode, ssa or cle, got {method!r}")
@@ -102,7 +111,7 @@ def simulate(
         with replacing(csv) as draft:
             solution.to_dataframe().to_csv(draft)
     if plot is not None:
-        crn.plot.save(crn.plot.solution(solution, show or public, title=file.name, **scales), plot)
+        crn.plot.save(crn.plot.solution(solution, drawn, title=file.name, **scales), plot)
     if as_json:
         report = {"species": model.species, "ts": ts, "ys": solution.ys, "observables": observables}
         print_json(report | {"ok": True, "stats": solution.stats})

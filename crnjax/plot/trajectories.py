@@ -48,7 +48,11 @@ def bands(
 
 
 def _columns(result: Solution, names: Sequence[str] | None) -> tuple[Sequence[str], np.ndarray]:
-    names = [names] if isinstance(names, str) else names or result.model.species
+    names = (
+        [names]
+        if isinstance(names, str)
+        else names or result.model.species or result.model.observables
+    )
     observables = result.model.observables
     columns = [result[x] if x in observables else result.concentration(x) for x in names]
     return names, np.stack(columns, axis=-1)

@@ -1,6 +1,9 @@
 """What a rate law does with time alone: pulses that no step may skip, and jumps."""
 
-from functools import lru_cache
+import operator
+from collections.abc import Iterator
+from functools import cache, lru_cache, reduce
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,16 +13,21 @@ from jaxtyping import Array, Bool, Float
 
 from ..model.intervals import bounds
 from ..model.rate_laws import scope_of
-from ..network import Network, Operation, Time
-from ..network.expression import is_jump, is_opaque, names, nodes
+from ..network import Expression, Network, Operation, Time
+from ..network.expression import ZERO, is_jump, is_opaque, names, nodes
 from ..network.switches import degree, with_switches
 
 # Bounds may never close in on a formula, so steps shrink only to this part of the run.
 _FINEST = 1e-9
 
 
+class ClockTerm(NamedTuple):
+    formula: Operation
+    guards: tuple[Expression, ...]  # it is in a branch that is taken only if these hold
+
+
 @lru_cache(maxsize=64)
-def clock_terms(network: Network, constants: bool = False) -> tuple[Operation, ...]:
+def clock_terms(network: Network, constants: bool = False) -> tuple[ClockTerm, ...]:
     """The parts that depend on time and on no species, other than sums and products.
 
     They are those of the laws, and of the comparisons in triggers that are not linear in time.
@@ -29,23 +37,30 @@ def clock_terms(network: Network, constants: bool = False) -> tuple[Operation, .
     """
     in_triggers = (node for event in network.events for node in nodes(event.trigger))
     curved = (x for x in in_triggers if is_jump(x) and max(map(degree, x.operands)) > 1)  # pyright: ignore[reportAttributeAccessIssue]
-    parts = dict.fromkeys(node for x in (*network.laws.values(), *curved) for node in nodes(x))
     fixed = {*network.parameters, *(network.constant if constants else ())}
-    return tuple(
-        part
-        for part in parts
-        if isinstance(part, Operation)
-        and part.operator not in ("+", "-", "*")
-        and Time() in nodes(part)
-        and fixed.issuperset(names(part))
-        and not is_opaque(part)
-    )
+
+    def is_known(x: Expression) -> bool:
+        return fixed.issuperset(names(x)) and not is_opaque(x)
+
+    def terms(x: Expression, guards: tuple[Expression, ...]) -> Iterator[ClockTerm]:
+        if not isinstance(x, Operation) or Time() not in nodes(x):
+            return
+        if x.operator not in ("+", "-", "*") and is_known(x):
+            yield ClockTerm(x, guards)
+        first, more = x.operands[0], [()] * len(x.operands)
+        if x.operator == "if" and is_known(first):
+            more = [(), (first,), (Operation("==", (first, ZERO)),)]
+        for operand, guard in zip(x.operands, more, strict=True):
+            yield from terms(operand, guards + guard)
+
+    formulas = (*network.laws.values(), *curved)
+    return tuple(dict.fromkeys(term for formula in formulas for term in terms(formula, ())))
 
 
 def moves_a_jump(network: Network) -> Bool[np.ndarray, " parameters"]:
     """The parameters that set when a rate jumps, where the run is not cut at that moment."""
-    terms = filter(is_jump, clock_terms(with_switches(network).network))
-    moving = {name for term in terms for name in names(term)}
+    terms = clock_terms(with_switches(network).network)
+    moving = {name for term, _ in terms if is_jump(term) for name in names(term)}
     return np.array([name in moving for name in network.parameters], bool)
 
 
@@ -69,8 +84,17 @@ class StepLimit(eqx.Module):
 
         def widths(start: Array, length: Array) -> Array:
             scope = scope_of(self.network, values, start, jax.lax.stop_gradient(self.y))
-            low, high = zip(*(bounds(x, scope, start + length) for x in terms), strict=True)
-            return jnp.stack(high) - jnp.stack(low)
+
+            @cache
+            def may_hold(guard: Expression) -> Array:
+                low, high = bounds(guard, scope, start + length)
+                return (low != 0) | (high != 0)
+
+            def width(term: ClockTerm) -> Array:
+                low, high = bounds(term.formula, scope, start + length)
+                return jnp.where(reduce(operator.and_, map(may_hold, term.guards), True), high - low, 0)
+
+            return jnp.stack(list(map(width, terms)))
 
         allowed = self.share * widths(t0, span)
         least = jnp.maximum(_FINEST * span, 16 * jnp.finfo(t0.dtype).eps * (jnp.abs(t0) + t))

@@ -154,7 +154,10 @@ def prepared(
     rtol, atol = tolerances(method, scale)
     solver = _solver(method, system, len(y0))
     if getattr(solver, "multistep", False):
-        atol = jnp.maximum(atol, rounding_of_totals(network, start))
+        rounding = rounding_of_totals(network, start)
+        # Reactions pass a part of that noise on to the other species.
+        passed = jnp.minimum(1e-3 * rounding.max(), rtol * scale) if method.atol is None else 0
+        atol = jnp.maximum(atol, jnp.maximum(rounding, passed))
     system = ReactionSystem(network, values, t0, atol)
 
     ours = isinstance(solver, AbstractLaneSolver)

@@ -95,7 +95,7 @@ def linear_noise(
             "the steady state is not stable, so its noise grows",
         )
     else:
-        if any(map(is_jump, clock_terms(bare.network))):
+        if any(is_jump(term.formula) for term in clock_terms(bare.network)):
             raise InputError("linear_noise does not take conditions on time; use crnjax.CLE()")
         mean, covariance, ok = _over_time(bare, checked_run(model, 0.0, ts, None, ())[2])
         cause = (

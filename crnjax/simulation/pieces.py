@@ -22,6 +22,7 @@ from .amounts import from_amounts, to_amounts
 from .failure import Failure
 from .inputs import AbstractInput, AbstractJump, AbstractSignal, Changes, Interpolated
 from .integrate import RESULTS, Resumption, Run
+from .scale import least_scale
 
 
 class _Piece(NamedTuple):
@@ -97,8 +98,7 @@ def run_in_pieces(
         during = Model(
             smooth, jnp.append(now.values, jnp.asarray(more, dtype)), now.y0, dtype=dtype
         )
-        # A species that has decayed to a trace is not followed ever further down.
-        resumption = first._replace(least_scale=1e-3 * largest, agenda=agenda)
+        resumption = first._replace(least_scale=least_scale(largest, model.y0, first.units), agenda=agenda)
         run = runner(during, piece.start, times, resumption, number)
 
         def at_output(t: Array, y: Array) -> Model:

@@ -11,6 +11,7 @@ from ..network import Network
 from .system import ReactionSystem
 
 State = Float[Array, " species"]
+_TRACE = 1e-12  # of the largest species
 
 
 def initial_speed(system: ReactionSystem, y0: State, span: Array) -> State:
@@ -32,8 +33,18 @@ def species_scale(y0: State, speed: State, span: Array) -> State:
     known = (sizes > 0) & (sizes < jnp.inf)
     smallest = jnp.where(known, sizes, jnp.inf).min()
     # Resolving every species down to one mere trace would take many steps.
-    common = jnp.where(known.any(), jnp.maximum(smallest, 1e-12 * jnp.abs(y0).max()), 1)
+    common = jnp.where(known.any(), jnp.maximum(smallest, _TRACE * jnp.abs(y0).max()), 1)
     return jnp.where(y0 == 0, jnp.where(known, jnp.minimum(sizes, common), common), sizes)
+
+
+def least_scale(largest: State, y0: State, units: State | None) -> State:
+    """For a run that resumes, from each species' largest size so far and its first.
+
+    A species that has decayed to a trace, or has only begun to rise from zero, is not followed
+    ever further down.
+    """
+    trace = _TRACE * (largest.max() if units is None else units * (largest / units).max())
+    return jnp.maximum(1e-3 * largest, jnp.where(y0 == 0, trace, 0))
 
 
 def rounding_of_totals(network: Network, y0: State) -> State:

@@ -194,7 +194,7 @@ def test_save_and_load(tmp_path):
 
 def test_bad_files(tmp_path):
     with pytest.raises(crn.InputError, match=r"end in \.crn"):
-        crn.load(tmp_path / "model.xml")
+        crn.load(tmp_path / "model.doc")
     with pytest.raises(crn.InputError, match="there is no folder"):
         crn.save(crn.parse("A ->"), tmp_path / "missing" / "model.crn")
     (tmp_path / "latin.crn").write_bytes(b"A -> B\n# \xb5M")

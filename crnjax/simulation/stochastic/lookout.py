@@ -28,6 +28,7 @@ class Lookout(eqx.Module):
     """
 
     watch: Watch = eqx.field(static=True)
+    codes: Float[Array, " atoms"]
     values: Float[Array, " parameters"]
     units: Counts
     t0: Scalar
@@ -39,29 +40,28 @@ class Lookout(eqx.Module):
     def at_end(self) -> Stop:
         return Stop(self.end, jnp.zeros(len(self.watch.atoms), bool))
 
-    def within(self, known: Change, first: Counts, start: Scalar, history: tuple) -> Change:
+    def within(self, known: Change, start: Scalar, history: tuple) -> Change:
         """The first change, if none is `known`, in a block of events after `start`.
 
         Args:
-            first: the counts at the start of the path.
             history: the time of each event, and the counts before it.
         """
         (times, counts), span = history, self.end - self.t0
         starts, ends = jnp.append(start, times[:-1]), jnp.fmin(times, span)
-        codes = self._codes(0 * start, first)[:, None]
+        codes = self.codes[:, None]
         at_start, at_end = (
             jnp.any(self._codes(x, counts.T) != codes, axis=0) for x in (starts, ends)
         )
+        at_start &= starts > 0
         changed = (at_start | at_end) & (starts <= span)
         i = jnp.argmax(changed)
         change = Change(starts[i], jnp.where(at_start[i], starts[i], ends[i]), counts[i])
         new = changed.any() & (known.after == jnp.inf)
         return jax.tree.map(lambda a, b: jnp.where(new, a, b), change, known)
 
-    def located(self, change: Change, first: Counts) -> Stop:
-        codes = self._codes(0 * self.t0, first)
+    def located(self, change: Change) -> Stop:
         before, after = bisect(
-            lambda t: jnp.any(self._codes(t, change.counts) != codes), *change[:2]
+            lambda t: jnp.any(self._codes(t, change.counts) != self.codes), *change[:2]
         )
         crossed = self.watch.crossed(*(self._codes(t, change.counts) for t in (before, after)))
         return Stop(clock(self.t0, self.end, after), crossed)

@@ -20,7 +20,7 @@ from ...network import Network
 from ...network.counts import in_counts
 from ..failure import Failure, zero_like_batch
 from ..integrate import Run
-from ..triggers.watch import Watch
+from ..triggers.watch import Vigil
 from .events import BLOCK, Walk, block_of_events, state_at
 from .lookout import Lookout
 from .method import (
@@ -97,9 +97,9 @@ class SSA(AbstractStochastic):
         ts: Array,
         key: PRNGKeyArray,
         scored: bool,
-        watch: Watch | None = None,
+        vigil: Vigil | None = None,
     ) -> Run:
-        """With a `watch` it stops where a part of a trigger changes."""
+        """With a `vigil` it stops where a part of a trigger changes."""
         network = in_counts(model.network, varying(model.network))
         if not scored:
             self, model, t0, ts = without_derivatives((self, model, t0, ts))
@@ -111,7 +111,7 @@ class SSA(AbstractStochastic):
         valid = good_times(start, times) & fixed_self.in_counts(fixed)[2] & ~jnp.asarray(negative)
         offsets = jnp.where(valid, times - start, 0)
         units, seed = fixed_self.units(network), jax.random.bits(key, (2,), jnp.uint32)
-        lookout = watch and Lookout(watch, fixed.values, units, start, times[-1])
+        lookout = vigil and Lookout(vigil.watch, vigil.codes, fixed.values, units, start, times[-1])
         rest = values[-2:], counts, start, offsets, seed, lookout
         path, failure, events, stop, weight = _weighted(
             (network, signed, self.max_events), model.values, model.y0, rest
@@ -217,8 +217,8 @@ def _path(
     change = lookout and lookout.unchanged(counts)
     if not network.reactions:
         if lookout:
-            change = lookout.within(change, counts, zero, (end[None] + jnp.inf, counts[None]))
-        stop = lookout and lookout.located(change, counts)
+            change = lookout.within(change, zero, (end[None] + jnp.inf, counts[None]))
+        stop = lookout and lookout.located(change)
         return path, jnp.int32(0), jnp.int64(0), stop, walk.score
     recorded = len(ts) > 1 or lookout is not None
     shapes = tuple(jax.ShapeDtypeStruct((BLOCK, *x.shape), x.dtype) for x in (zero, counts))
@@ -233,7 +233,7 @@ def _path(
             saved, path = _save(ts, walk.t, history, saved, path)
         going = failure == 0
         if lookout:
-            change = lookout.within(change, counts, before.t, history)
+            change = lookout.within(change, before.t, history)
             going &= change.after == jnp.inf
         frozen = (walk.t == before.t) & (walk.events > before.events)
         exploded = frozen | jnp.any(walk.counts > MAX_COUNT)
@@ -255,7 +255,7 @@ def _path(
         path = with_row(
             path, len(path) - 1, jnp.where(change.after < jnp.inf, change.counts, path[-1])
         )
-    stop = lookout and lookout.located(change, counts)
+    stop = lookout and lookout.located(change)
     return path, failure, walk.events.astype(jnp.int64), stop, walk.score
 
 

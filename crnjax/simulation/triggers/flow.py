@@ -11,20 +11,20 @@ from ...solvers.solver import AbstractLaneSolver
 from ..integrate import Resumption, Run, solve_one
 from ..ode import ODE
 from .search import Crossing, search
-from .watch import Scalar, Watch
+from .watch import Scalar, Vigil, Watch
 
 State = Float[Array, " species"]
 
 
 def flow(
-    mode: Mode, watch: Watch, model: Model, t0: Scalar, ts: Array, method: ODE, resumed: Resumption
+    mode: Mode, vigil: Vigil, model: Model, t0: Scalar, ts: Array, method: ODE, resumed: Resumption
 ) -> Run:
     """As `search`. For derivatives, or by a solver of the user's, the stretch is solved again."""
     fixed, start, times, steering = jax.lax.stop_gradient((model, t0, ts, resumed))
     ours = method.dt is None and isinstance(method.solver, AbstractLaneSolver | None)
     if mode == "value" and ours:
-        return search(watch, fixed, start, times, method, steering)[0]
-    found, crossing = search(watch, fixed, start, times[-1:], method, steering)
+        return search(vigil, fixed, start, times, method, steering)[0]
+    found, crossing = search(vigil, fixed, start, times[-1:], method, steering)
     assert found.stop is not None
     end, stopped = found.stop.t, crossing.atom >= 0
     times = jnp.where(found.failure == 0, jnp.minimum(times, end), start)
@@ -38,7 +38,7 @@ def flow(
         # A law may jump at the crossing, so the field is the one just before it.
         t, near = jnp.where(stopped, crossing.t, end), jnp.where(stopped, crossing.y, found.ys[0])
         near = _with_value(y, near)
-        shift = jnp.where(stopped, _shift(watch, model, crossing, t, near), shifts[-1])
+        shift = jnp.where(stopped, _shift(vigil.watch, model, crossing, t, near), shifts[-1])
         end, y = end + shift, _with_value(_drifted(model, t, near, shift), y)
     result, failure = jax.tree.map(
         lambda *x: jnp.where(found.failure == 0, *x),

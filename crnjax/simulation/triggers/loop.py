@@ -13,11 +13,12 @@ from ..clock import step_limit
 from ..failure import Failure
 from ..integrate import RESULTS, STATS, Resumption, Run, chunk_width, solve_one
 from ..ode import ODE
+from ..scale import least_scale
 from ..stochastic import SSA
 from ..stochastic.method import good_times, zero_with_slopes
 from .agenda import Agenda, executed, noted
 from .flow import flow
-from .watch import Scalar, Watch, watch
+from .watch import Scalar, Vigil, watch
 
 # A stretch has this many outputs at most, so that the work is not events times outputs.
 _WINDOW = 128
@@ -87,17 +88,20 @@ def _run(
     def proceed(now: _Progress) -> _Progress:
         """Carry out one event, or else go on for a stretch."""
         lot, path = jax.random.split(jax.random.fold_in(key, now.stops))
-        agenda, y, busy, failure = _event(watched, model.holding(model.values, now.y), now, lot)
+        scope = watched.scope(*jax.lax.stop_gradient((model.values, now.t, now.y[watched.rows])))
+        vigil = Vigil(watched, watched.codes(scope))
+        holds = watched.triggers(scope, vigil.codes, now.crossed)
+        agenda, y, busy, failure = _event(model.holding(model.values, now.y), holds, now, lot)
         here, busy = model.holding(model.values, y), busy | ~unfinished(now) | (failure != 0)
         times = jax.lax.dynamic_slice_in_dim(padded, now.saved, window + 1)
         horizon = times[-1] if agenda is None else _earlier(_earliest(agenda.due), times[-1])
         horizon = jnp.where(busy, now.t, horizon)
         asked = jnp.append(_earlier(times[:-1], horizon), horizon)
         if isinstance(method, ODE):
-            steering = resumed._replace(least_scale=1e-3 * now.largest)
-            part = flow(mode, watched, here, now.t, asked, method, steering)
+            steering = resumed._replace(least_scale=least_scale(now.largest, model.y0, resumed.units))
+            part = flow(mode, vigil, here, now.t, asked, method, steering)
         else:
-            part = _jump(watched, here, now.t, asked, method, path, scored, span)
+            part = _jump(vigil, here, now.t, asked, method, path, scored, span)
         assert part.stop is not None
         t = part.stop.t
         reached = ~busy & ((times[:-1] < t) | (times[:-1] == now.t))
@@ -139,11 +143,10 @@ def _earliest(times: Array) -> Scalar:
     return times[jnp.argmin(times)]
 
 
-def _event(watched: Watch, model: Model, now: _Progress, key: PRNGKeyArray) -> tuple:
+def _event(model: Model, holds: Array, now: _Progress, key: PRNGKeyArray) -> tuple:
     """The agenda and the state; whether this moment needs another look; and any failure."""
     if now.agenda is None:
         return None, now.y, jnp.asarray(False), jnp.int32(0)
-    holds = watched.triggers(watched.scope(model.values, now.t, now.y[watched.rows]), now.crossed)
     agenda, failure = noted(now.agenda, model, now.t, holds)
     agenda, y, happened = executed(agenda, model, now.t, key)
     failure = jnp.where(happened & ~jnp.isfinite(y).all(), int(Failure.EVENT), failure)
@@ -151,7 +154,7 @@ def _event(watched: Watch, model: Model, now: _Progress, key: PRNGKeyArray) -> t
 
 
 def _jump(
-    watched: Watch,
+    vigil: Vigil,
     model: Model,
     t0: Scalar,
     ts: Array,
@@ -164,7 +167,8 @@ def _jump(
     triggers = model.network.replace(reactions=())
     if limit := step_limit(triggers, model.values, t0, span, y=model.y0):
         ts = _earlier(ts, t0 + limit(0 * span, span))
-    run = method.run(model, t0, ts, key, scored, watched)
+    run = method.run(model, t0, ts, key, scored, vigil)
+    watched = vigil.watch
     gaps = watched.gaps(watched.scope(model.values, t0, model.y0[watched.rows]))
     assert run.log_weight is not None
     return run._replace(log_weight=run.log_weight + zero_with_slopes(gaps, jnp.nan * gaps))

@@ -20,7 +20,7 @@ from ...solvers.solver import AbstractLaneSolver
 from ...solvers.step import PolynomialInterpolation
 from ..integrate import MAX_STEPS, RESULTS, STATS, Resumption, Run, Stop, judged, prepared
 from ..ode import ODE
-from .watch import Scalar, Watch, bisect, clock
+from .watch import Scalar, Vigil, Watch, bisect, clock
 
 _SAMPLES = 8
 
@@ -51,13 +51,13 @@ class _Walk(NamedTuple):
 
 
 def search(
-    watch: Watch, model: Model, t0: Scalar, ts: Array, method: ODE, resumed: Resumption
+    vigil: Vigil, model: Model, t0: Scalar, ts: Array, method: ODE, resumed: Resumption
 ) -> tuple[Run, Crossing]:
     """The states at `ts`, as far as they precede the stop; but the last is the state there.
 
     Under `vmap` the loops mask what they keep by themselves, which spares copying the outputs.
     """
-    offsets, span, zero = ts - t0, ts[-1] - t0, jnp.zeros_like(t0)
+    watch, offsets, span, zero = vigil.watch, ts - t0, ts[-1] - t0, jnp.zeros_like(t0)
     limit = method.max_steps or MAX_STEPS
     ours = method.solver if isinstance(method.solver, AbstractLaneSolver) else None
     method = ODE(method.rtol, method.atol, solver=ours, max_step=method.max_step, max_steps=limit)
@@ -116,7 +116,7 @@ def search(
         )
         codes = watch.codes(scope(walk.last, after))
         changed, crossed = codes != walk.codes, watch.crossed(walk.codes, codes)
-        matters = jnp.any(watch.triggers(scope(walk.last, after), crossed) != held)
+        matters = jnp.any(watch.triggers(scope(walk.last, after), codes, crossed) != held)
         stops = found & (matters | jnp.any(changed & watch.in_laws))
         stop = _where(stops, (jnp.argmax(changed).astype(jnp.int32), before, crossed), carry[1])
         result = _where(stops, RESULTS.successful, walk.result)
@@ -125,11 +125,11 @@ def search(
 
     y0, none = model.y0, jnp.zeros(len(watch.atoms), bool)
     still = PolynomialInterpolation(zero, zero, y0, jnp.zeros((solver.degree, len(y0)), y0.dtype))
-    held = watch.triggers(scope(still, zero), none)
+    held = watch.triggers(scope(still, zero), vigil.codes, none)
     start = _Walk(
         still, y0, trial, solver.init(term, zero, trial, y0, None), RESULTS.successful,
         jnp.zeros(2, jnp.int32), jnp.int32(0), jnp.broadcast_to(y0, (len(ts) - 1, len(y0))),
-        zero, watch.codes(scope(still, zero)), zero + jnp.inf, ~(span > 0),
+        zero, vigil.codes, zero + jnp.inf, ~(span > 0),
     )  # fmt: skip
     walk, (atom, before, crossed) = jax.lax.while_loop(
         lambda x: eqxi.unvmap_any(~x[0].over), locate, (start, (jnp.int32(-1), zero, none))

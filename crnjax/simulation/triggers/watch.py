@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import equinox as eqx
 import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from ...kernels.rows import computed_once
 from ...model.rate_laws import Scope, evaluate, only_where, scope_of
 from ...network import Expression, Network, Operation, Symbol, Time
 from ...network.expression import (
@@ -24,11 +26,17 @@ from ...network.expression import (
     is_jump,
     names,
     nodes,
-    rewrite,
 )
 
 Scalar = Float[Array, ""]
 _MAX_HALVINGS = 128
+
+
+class Vigil(eqx.Module):
+    """A watch, with the codes of its atoms at the start of a stretch."""
+
+    watch: "Watch" = eqx.field(static=True)
+    codes: Float[Array, " atoms"]
 
 
 @lru_cache(maxsize=64)
@@ -60,17 +68,17 @@ class Watch:
         self.rows = np.array([i for i, name in enumerate(network.species) if name in used], int)
         self.follows_species = any(network.species[i] not in network.constant for i in self.rows)
 
-        # Two sides are equal for an instant as they cross, although no floating number shows it.
         self._crossable = np.array(list(map(_is_smooth_equality, self.atoms)))
-        flags = {x: str(i) for i, x in enumerate(self.atoms) if self._crossable[i]}
+        places = {atom: index for index, atom in enumerate(self.atoms)}
 
-        def flagged(x: Operation) -> Expression:
-            if x not in flags:
-                return x
-            equal = Operation("||", (Operation("==", x.operands), Symbol(flags[x])))
-            return equal if x.operator == "==" else Operation("==", (equal, ZERO))
+        def in_atoms(x: Expression) -> Expression:
+            if x in places:
+                return Symbol(str(places[x]))
+            if isinstance(x, Operation):
+                return Operation(x.operator, tuple(map(in_atoms, x.operands)))
+            return x
 
-        self._triggers = [rewrite(trigger, flagged) for trigger in triggers]
+        self._triggers = list(map(in_atoms, triggers))
 
     def _atoms(self, formulas: Sequence[Expression], kinks: bool) -> list[Operation]:
         def varies(x: Expression) -> bool:
@@ -106,16 +114,25 @@ class Watch:
             for x in self.atoms
         )
         codes = jnp.stack(jnp.broadcast_arrays(scope.time, *codes)[1:])
-        return jnp.where(jnp.isnan(codes), 0.5, codes)
+        return computed_once(jnp.where(jnp.isnan(codes), 0.5, codes))
 
     def crossed(self, before: Array, after: Array) -> Bool[Array, " atoms"]:
         """From their codes, the equalities whose sides have changed places."""
         return self._crossable & (before * after == -1)
 
-    def triggers(self, scope: Scope, crossed: Bool[Array, " atoms"]) -> Bool[Array, " events"]:
+    def triggers(self, scope: Scope, codes: Array, crossed: Array) -> Bool[Array, " events"]:
+        """They go by the codes, since a formula that is compiled twice may round in two ways.
+
+        Two sides are equal for an instant as they cross, although no floating number shows it.
+        """
+
         def lookup(name: Any) -> Array:
-            is_flag = isinstance(name, str) and name.isdigit()
-            return crossed[int(name)].astype(scope.time.dtype) if is_flag else scope.lookup(name)
+            if not str(name).isdigit():
+                return scope.lookup(name)
+            code, operator = codes[int(name)], self.atoms[int(name)].operator
+            if operator not in ("==", "!="):
+                return code
+            return (((code == 0) | crossed[int(name)]) == (operator == "==")).astype(code.dtype)
 
         flagged = scope._replace(lookup=lookup)
         return jnp.asarray([evaluate(x, flagged) != 0 for x in self._triggers], bool)
