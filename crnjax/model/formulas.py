@@ -5,7 +5,7 @@ So compile time grows with the number of shapes, and not with the number of reac
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -16,12 +16,13 @@ from scipy import sparse
 
 from ..kernels.sparse import SparseMatrix
 from ..network import Expression, Network, Number, Operation, Symbol
-from ..network.expression import Opaque, nodes
+from ..network.expression import Opaque, count_leaves, nodes
 from ..network.reaction import Complex
 from .rate_laws import Scope, evaluate, weights_of
 
 Values = Float[Array, "parameters *lanes"]
 State = Float[Array, "species *lanes"]
+_SMALL = 6
 
 
 class _Slot(NamedTuple):
@@ -146,16 +147,22 @@ def _matrix(slots: Sequence[_Slot], columns: int) -> SparseMatrix:
 
 def _abstract(expression: Expression, network: Network, slots: list[_Slot]) -> Expression:
     """The expression's shape. What it leaves out is appended to `slots`."""
-    if slot := _slot(expression, network):
-        slots.append(slot)
-        return Symbol(f"{slot.kind}{len(slots) - 1}")
-    match expression:
-        case Operation("^", (base, Number() as exponent)):  # whole powers must stay static
-            return Operation("^", (_abstract(base, network, slots), exponent))
-        case Operation(operator, operands):
-            return Operation(operator, tuple(_abstract(x, network, slots) for x in operands))
-        case _:
-            return expression
+
+    def shape(x: Expression) -> Expression:
+        if slot := _slot(x, network):
+            slots.append(slot)
+            return Symbol(f"{slot.kind}{len(slots) - 1}")
+        match x:
+            case Operation("^", (base, Number() as exponent)):  # whole powers must stay static
+                return Operation("^", (shared(base), exponent))
+            case Operation(operator, operands):
+                return Operation(operator, tuple(map(shared, operands)))
+            case _:
+                return x
+
+    # Small formulas keep their repeats apart, so that more of them have one shape.
+    shared = cache(shape) if count_leaves(expression) > _SMALL else shape
+    return shared(expression)
 
 
 def _slot(expression: Expression, network: Network) -> _Slot | None:

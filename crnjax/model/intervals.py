@@ -1,14 +1,15 @@
 """Bounds on a rate expression over an interval of time, by interval arithmetic."""
 
 import math
-from functools import reduce
+from collections.abc import Callable
+from functools import cache, reduce
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..network import Expression, Number, Operation, Time
 from ..network.expression import Opaque, nodes
-from .rate_laws import Scope, apply, evaluate
+from .rate_laws import Scope, apply, evaluator
 
 Interval = tuple[Array, Array]
 
@@ -17,14 +18,22 @@ _RISING = (
 )
 
 
-def bounds(expression: Expression, scope: Scope, end: Array) -> Interval:
-    """From `scope.time` to `end`, with all else fixed. A bound that is NaN means none is known."""
-    if not isinstance(expression, Operation) or Time() not in nodes(expression):
-        value = evaluate(expression, scope)
-        return value, end if expression == Time() else value
-    if isinstance(expression.operator, Opaque) or expression.operator == "factorial":
-        return jnp.full_like(end, -jnp.inf), jnp.full_like(end, jnp.inf)
-    name, parts = expression.operator, [bounds(x, scope, end) for x in expression.operands]
+def bounder(scope: Scope, end: Array) -> Callable[[Expression], Interval]:
+    """Gives bounds from `scope.time` to `end`, with all else fixed. NaN means none is known."""
+    evaluate = evaluator(scope)
+
+    @cache
+    def bounds(x: Expression) -> Interval:
+        if not isinstance(x, Operation) or Time() not in nodes(x):
+            return evaluate(x), end if x == Time() else evaluate(x)
+        if isinstance(x.operator, Opaque) or x.operator == "factorial":
+            return jnp.full_like(end, -jnp.inf), jnp.full_like(end, jnp.inf)
+        return _combined(x.operator, x, list(map(bounds, x.operands)))
+
+    return bounds
+
+
+def _combined(name: str, expression: Operation, parts: list[Interval]) -> Interval:
     (low, high), (lows, highs) = parts[0], zip(*parts, strict=True)
     match name, expression.operands[-1]:
         case _ if name in _RISING.split():

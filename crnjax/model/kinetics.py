@@ -13,8 +13,8 @@ from jaxtyping import Array, ArrayLike, Float
 from scipy import sparse
 
 from ..kernels.sparse import SparseMatrix, stack
-from ..network import Network, Reaction
-from ..network.expression import count_leaves
+from ..network import Network, Operation, Reaction
+from ..network.expression import nodes
 from ..structure.stoichiometry import (
     StoichiometricSubspace,
     channels,
@@ -23,7 +23,7 @@ from ..structure.stoichiometry import (
     stoichiometric_subspace,
 )
 from .formulas import Formulas, State, Values
-from .rate_laws import Scope, evaluate, scope_of
+from .rate_laws import Scope, evaluator, scope_of
 
 # Past these sizes, writing the field out costs more to compile than it saves.
 MAX_WRITTEN_TERMS, MAX_WRITTEN_SPECIES = 1500, 72
@@ -46,7 +46,9 @@ class Kinetics:
         self._changes, self._net = map(SparseMatrix, channels(network))
         factors = sum(len(reaction.reactants) for reaction in network.reactions)
         self.terms = len(network.species) + factors + self._stoichiometry.nnz
-        in_laws = sum(map(count_leaves, network.laws.values()))
+        in_laws = len(network.laws) + sum(
+            len(x.operands) - 1 for x in nodes(*network.laws.values()) if isinstance(x, Operation)
+        )
         self.written_out = (
             self.terms + in_laws <= MAX_WRITTEN_TERMS
             and len(network.species) <= MAX_WRITTEN_SPECIES
@@ -165,11 +167,11 @@ class Kinetics:
     def written_fluxes(self, values: Values, t: ArrayLike, y: State) -> list[Array]:
         """The fluxes one by one, which the compiler can fuse with their uses."""
         scope = self.scope(values, t, y)
-        lookup = scope.lookup
+        lookup, evaluate = scope.lookup, evaluator(scope)
 
         def flux(reaction: Reaction) -> Array:
             orders = reaction.reactants if reaction.mass_action else ()
             powers = (lookup(name) if n == 1 else lookup(name) ** n for name, n in orders)
-            return reduce(operator.mul, powers, evaluate(self.network.laws[reaction.rate], scope))
+            return reduce(operator.mul, powers, evaluate(self.network.laws[reaction.rate]))
 
         return list(map(flux, self.network.reactions))

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..network import Expression, Network, Number, Operation, Symbol, Time
-from ..network.expression import Opaque
+from ..network.expression import Opaque, names
 
 
 def _factorial(x: Array) -> Array:
@@ -67,36 +67,53 @@ def weights_of(network: Network, code: Opaque) -> slice:
     return slice(first, first + code.weights)
 
 
-def evaluate(expression: Expression, scope: Scope, clipped: bool = False) -> Array:
-    """The value of an expression; if `clipped`, negative species count as zero."""
-    match expression:
-        case Number(value):
-            return jnp.asarray(value, scope.time.dtype)
-        case Time():
-            return scope.time
-        case Symbol(name):
-            value = scope.lookup(name)
-            return jnp.where(value < 0, 0, value) if clipped and scope.is_species(name) else value
-        case Operation("^", (base, Number(whole))) if whole % 1 == 0 and abs(whole) < 2**31:
-            return evaluate(base, scope, clipped) ** int(whole)
-        case Operation("^", (base, exponent)):
-            return _real_power(base, evaluate(exponent, scope, clipped), scope, clipped)
-        case Operation("sqrt", (base,)):
-            return _real_power(base, evaluate(Number(0.5), scope), scope, clipped)
-        case Operation("if", (condition, then, otherwise)):
-            holds = evaluate(condition, scope, clipped) != 0
-            return jnp.where(
-                holds,
-                evaluate(then, only_where(holds, scope), clipped),
-                evaluate(otherwise, only_where(~holds, scope), clipped),
-            )
-        case Operation(Opaque() as code, operands):
-            inputs = jnp.broadcast_arrays(*(evaluate(each, scope, clipped) for each in operands))
-            function = jnp.vectorize(code.function, signature="(weights),(inputs)->(outputs)")
-            weights = jnp.moveaxis(scope.lookup(code), 0, -1)
-            return function(weights, jnp.stack(inputs, -1))[..., code.output]
-        case Operation(name, operands):
-            return apply(name, *(evaluate(each, scope, clipped) for each in operands))
+def evaluate(expression: Expression, scope: Scope) -> Array:
+    return evaluator(scope)(expression)
+
+
+def evaluator(scope: Scope) -> Callable[[Expression], Array]:
+    """Gives the values of expressions, and works out a part that they share only once."""
+
+    @cache
+    def value(expression: Expression, clipped: bool = False) -> Array:
+        """If `clipped`, negative species count as zero."""
+        match expression:
+            case Number(number):
+                return jnp.asarray(number, scope.time.dtype)
+            case Time():
+                return scope.time
+            case Symbol(name):
+                x = scope.lookup(name)
+                return jnp.where(x < 0, 0, x) if clipped and scope.is_species(name) else x
+            case Operation("^", (base, Number(whole))) if whole % 1 == 0 and abs(whole) < 2**31:
+                return value(base, clipped) ** int(whole)
+            case Operation("^", (base, exponent)):
+                return real_power(base, value(exponent, clipped), clipped)
+            case Operation("sqrt", (base,)):
+                return real_power(base, value(Number(0.5), False), clipped)
+            case Operation("if", (condition, then, otherwise)):
+                holds = value(condition, clipped) != 0
+                branches: Any = (evaluator(only_where(x, scope)) for x in (holds, ~holds))
+                return jnp.where(
+                    holds, next(branches)(then, clipped), next(branches)(otherwise, clipped)
+                )
+            case Operation(Opaque() as code, operands):
+                inputs = jnp.broadcast_arrays(*(value(each, clipped) for each in operands))
+                function = jnp.vectorize(code.function, signature="(weights),(inputs)->(outputs)")
+                weights = jnp.moveaxis(scope.lookup(code), 0, -1)
+                return function(weights, jnp.stack(inputs, -1))[..., code.output]
+            case Operation(name, operands):
+                return apply(name, *(value(each, clipped) for each in operands))
+
+    def real_power(base: Expression, exponent: Array, clipped: bool) -> Array:
+        x = value(base, clipped)
+        if not clipped and any(map(scope.is_species, names(base))):
+            # Rounding can take a species just below zero. Clipping the species and not the base
+            # leaves a base that is truly negative, as in sqrt(1 - 2), to fail.
+            x = jnp.where((x < 0) & (exponent != jnp.round(exponent)), value(base, True), x)
+        return power(x, exponent)
+
+    return value
 
 
 def apply(name: Any, *values: Array) -> Array:
@@ -123,16 +140,6 @@ def evaluate_constant(
         clock = jnp.asarray(time, dtype)
         scope = Scope(lambda name: jnp.asarray(lookup(name), dtype), lambda _: False, clock)
         return evaluate(expression, scope)
-
-
-def _real_power(base: Expression, exponent: Array, scope: Scope, clipped: bool) -> Array:
-    value = evaluate(base, scope, clipped)
-    if not clipped:
-        # Rounding can take a species just below zero. Clipping the species and not the base
-        # leaves a base that is truly negative, as in sqrt(1 - 2), to fail.
-        undefined = (value < 0) & (exponent != jnp.round(exponent))
-        value = jnp.where(undefined, evaluate(base, scope, clipped=True), value)
-    return power(value, exponent)
 
 
 @jax.custom_jvp

@@ -3,6 +3,7 @@
 import graphlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
 from ..errors import InputError, UnknownNameError
 
@@ -181,10 +182,14 @@ def count_leaves(expression: Expression) -> int:
 
 def substitute(expression: Expression, meaning: Callable[[Symbol], Expression]) -> Expression:
     """The expression with each symbol replaced by its meaning."""
-    if isinstance(expression, Operation):
-        operands = tuple(substitute(operand, meaning) for operand in expression.operands)
-        return Operation(expression.operator, operands)
-    return meaning(expression) if isinstance(expression, Symbol) else expression
+
+    @cache  # observables that are written out share their parts
+    def replaced(x: Expression) -> Expression:
+        if isinstance(x, Operation):
+            return Operation(x.operator, tuple(map(replaced, x.operands)))
+        return meaning(x) if isinstance(x, Symbol) else x
+
+    return replaced(expression)
 
 
 def rewrite(expression: Expression, rule: Callable[[Operation], Expression]) -> Expression:
@@ -221,12 +226,14 @@ def in_order(formulas: Mapping[str, Expression]) -> dict[str, Expression]:
         raise CycleError(error.args[1]) from None
 
 
-def nodes(expression: Expression) -> Iterator[Expression]:
-    """The expression and all its parts."""
-    yield expression
-    if isinstance(expression, Operation):
-        for operand in expression.operands:
-            yield from nodes(operand)
+def nodes(*expressions: Expression) -> Iterator[Expression]:
+    """The expressions and all their parts, each once."""
+    seen, waiting = set(), list(reversed(expressions))
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            yield node
+            waiting += reversed(getattr(node, "operands", ()))
 
 
 def names(expression: Expression) -> list[str]:

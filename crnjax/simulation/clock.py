@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..model.intervals import bounds
+from ..model.intervals import bounder
 from ..model.rate_laws import scope_of
 from ..network import Expression, Network, Operation, Time
 from ..network.expression import ZERO, is_jump, is_opaque, names, nodes
@@ -28,7 +28,7 @@ class ClockTerm(NamedTuple):
 
 @lru_cache(maxsize=64)
 def clock_terms(network: Network, constants: bool = False) -> tuple[ClockTerm, ...]:
-    """The parts that depend on time and on no species, other than sums and products.
+    """The parts that depend on time and on no species, other than lines and mere choices.
 
     They are those of the laws, and of the comparisons in triggers that are not linear in time.
 
@@ -45,7 +45,7 @@ def clock_terms(network: Network, constants: bool = False) -> tuple[ClockTerm, .
     def terms(x: Expression, guards: tuple[Expression, ...]) -> Iterator[ClockTerm]:
         if not isinstance(x, Operation) or Time() not in nodes(x):
             return
-        if x.operator not in ("+", "-", "*") and is_known(x):
+        if x.operator not in ("+", "-", "*", "if", "&&", "||") and is_known(x) and _is_curved(x):
             yield ClockTerm(x, guards)
         first, more = x.operands[0], [()] * len(x.operands)
         if x.operator == "if" and is_known(first):
@@ -55,6 +55,10 @@ def clock_terms(network: Network, constants: bool = False) -> tuple[ClockTerm, .
 
     formulas = (*network.laws.values(), *curved)
     return tuple(dict.fromkeys(term for formula in formulas for term in terms(formula, ())))
+
+
+def _is_curved(x: Operation) -> bool:
+    return x.operator != "/" or Time() in nodes(x.operands[1])
 
 
 def moves_a_jump(network: Network) -> Bool[np.ndarray, " parameters"]:
@@ -84,15 +88,18 @@ class StepLimit(eqx.Module):
 
         def widths(start: Array, length: Array) -> Array:
             scope = scope_of(self.network, values, start, jax.lax.stop_gradient(self.y))
+            bounds = bounder(scope, start + length)
 
             @cache
             def may_hold(guard: Expression) -> Array:
-                low, high = bounds(guard, scope, start + length)
+                low, high = bounds(guard)
                 return (low != 0) | (high != 0)
 
             def width(term: ClockTerm) -> Array:
-                low, high = bounds(term.formula, scope, start + length)
-                return jnp.where(reduce(operator.and_, map(may_hold, term.guards), True), high - low, 0)
+                low, high = bounds(term.formula)
+                return jnp.where(
+                    reduce(operator.and_, map(may_hold, term.guards), True), high - low, 0
+                )
 
             return jnp.stack(list(map(width, terms)))
 

@@ -85,7 +85,7 @@ def branch(model: Any, parameter: str | Callable, start: float, stop: float) -> 
     def bare(value: Any) -> Model:
         return to_amounts(at(value), 0.0)
 
-    def in_values(place: jax.Array) -> jax.Array:
+    def in_values(place: Any) -> jax.Array:
         model = bare(place[-1])
         return from_amounts(
             initial.network, model.holding(model.values, place[:-1]), 0 * place[-1]

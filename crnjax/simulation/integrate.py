@@ -61,7 +61,7 @@ class Resumption(NamedTuple):
 
 
 _AFRESH = Resumption()
-STATS = ("num_steps", "num_accepted_steps", "num_rejected_steps")
+STATS: tuple[str, ...] = ("num_steps", "num_accepted_steps", "num_rejected_steps")
 
 
 def integrate(

@@ -98,7 +98,9 @@ def run_in_pieces(
         during = Model(
             smooth, jnp.append(now.values, jnp.asarray(more, dtype)), now.y0, dtype=dtype
         )
-        resumption = first._replace(least_scale=least_scale(largest, model.y0, first.units), agenda=agenda)
+        resumption = first._replace(
+            least_scale=least_scale(largest, model.y0, first.units), agenda=agenda
+        )
         run = runner(during, piece.start, times, resumption, number)
 
         def at_output(t: Array, y: Array) -> Model:

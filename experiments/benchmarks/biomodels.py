@@ -51,7 +51,7 @@ class Peer:
             return np.nan
 
     def settings(self, values: np.ndarray, reference: np.ndarray, allowed: float) -> Iterator:
-        """Sets, in turn, the loosest tolerances of each depth that err by no more than `allowed`."""
+        """Sets, in turn, the loosest tolerances of each depth whose error is `allowed`."""
         integrator = self.runner.integrator
         size = np.median(scales(reference)) * self.runner.model.getCompartmentVolumes().min()
         for depth in (1e-2, 1e-6, 1e-12):

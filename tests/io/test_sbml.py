@@ -24,7 +24,8 @@ def antimony(text):
 def document(body, attributes="", after=""):
     return (
         '<?xml version="1.0" encoding="UTF-8"?>\n'
-        f'<sbml xmlns="http://www.sbml.org/sbml/level3/version2/core" level="3" version="2" {attributes}>\n'
+        f'<sbml xmlns="http://www.sbml.org/sbml/level3/version2/core" '
+        f'level="3" version="2" {attributes}>\n'
         f'<model id="m">\n{body}\n</model>{after}</sbml>'
     )
 
@@ -122,7 +123,8 @@ def test_bad_antimony_is_refused(text, cause):
 def test_external_models_are_read_only_from_beside_the_file(tmp_path):
     def outer(source):
         (tmp_path / "models" / "outer.xml").write_text(document(
-            '<comp:listOfSubmodels><comp:submodel comp:id="part" comp:modelRef="e"/></comp:listOfSubmodels>',
+            '<comp:listOfSubmodels><comp:submodel comp:id="part" comp:modelRef="e"/>'
+            '</comp:listOfSubmodels>',
             COMP,
             "<comp:listOfExternalModelDefinitions><comp:externalModelDefinition "
             f'comp:id="e" comp:source="{source}"/></comp:listOfExternalModelDefinitions>',
@@ -217,12 +219,8 @@ def test_roadrunner_agrees(tmp_path):
         crn.save(model, tmp_path / "model.xml")
         peer = roadrunner.RoadRunner(str(tmp_path / "model.xml"))
         peer.integrator.relative_tolerance, peer.integrator.absolute_tolerance = 1e-10, 1e-14
-        named = {
-            x.getName() or x.getId(): x.getId()
-            for x in libsbml.readSBMLFromFile(str(tmp_path / "model.xml"))
-            .clone()
-            .getListOfAllElements()
-        }
+        written = libsbml.readSBMLFromFile(str(tmp_path / "model.xml"))
+        named = {x.getName() or x.getId(): x.getId() for x in written.getModel().species}
         theirs = peer.simulate(0, 5, 11, [named[name] for name in model.species])
         ours = crn.simulate(model, np.linspace(0, 5, 11))
         np.testing.assert_allclose(

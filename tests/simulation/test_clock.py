@@ -27,13 +27,13 @@ def test_nor_by_stochastic_methods(method):
     assert abs(found.mean - 30) < 4 * found.stderr < 3
 
 
-def test_the_derivative_in_the_moment_of_a_jump_is_unknown_and_not_zero():
+def test_the_derivative_in_the_moment_of_a_jump_is_its_shift():
     def total(values):
         return crn.simulate(SQUARE.replace(values), [10.0])["X"][0]
 
     for derivative in (jax.grad, jax.jacfwd):
         slopes = derivative(total)({"w": 0.3, "k": 1.0})
-        assert np.isnan(slopes["w"]) and slopes["k"] == pytest.approx(3, 1e-5)
+        assert slopes == pytest.approx({"w": 10, "k": 3}, 1e-5)
 
 
 def test_langevin_gradients_refuse_a_threshold_in_a_law():

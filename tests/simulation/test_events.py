@@ -21,7 +21,7 @@ def after_resets(k, level, method=None):
 
 def test_members_of_a_batch_have_their_own_events():
     ks = jnp.array([0.1, 1.0, 5.0, 300.0])
-    found = jax.jit(jax.vmap(lambda k: after_resets(k, 0.5)))(ks)
+    found = jax.jit(jax.vmap(lambda k: after_resets(k, 0.5, crn.ODE(1e-8))))(ks)
     np.testing.assert_allclose(found, reset(ks, 0.5), rtol=1e-5)
 
 
@@ -49,7 +49,9 @@ def test_derivatives_in_delays_trigger_times_and_output_times(mode):
     )
 
     def final(x):
-        return crn.simulate(model.replace({"T": x[0], "d": x[1], "r": x[2]}), x[3:])["X"][-1]
+        return crn.simulate(model.replace({"T": x[0], "d": x[1], "r": x[2]}), x[3:], crn.ODE(1e-8))[
+            "X"
+        ][-1]
 
     def exact(x):
         return jnp.exp(-x[2] * x[0] * (x[4] - x[0] - x[1]))

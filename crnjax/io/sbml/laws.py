@@ -23,7 +23,7 @@ def reactions_of(
     """The reaction with that law; or both directions, if it is a difference of mass actions."""
     directions = [(sides, law)]
     if reversible and (terms := _difference(law)):
-        both = list(zip((sides, sides[::-1]), terms, strict=True))
+        both = [(sides, terms[0]), ((sides[1], sides[0]), terms[1])]
         constants = (_constant(*factors(term), each[0]) for each, term in both)
         directions = both if all(x is not None and fixed(x) for x in constants) else directions
 
@@ -49,8 +49,8 @@ def _constant(above: list[Expression], below: list[Expression], side: Side) -> E
         match factor:
             case Symbol(name) if name in side:
                 found[name] += 1
-            case Operation("^", (Symbol(name), Number(count))) if name in side:
-                found[name] += count
+            case Operation("^", (Symbol(name), Number(count))) if name in side and count % 1 == 0:
+                found[name] += int(count)
             case _:
                 rest.append(factor)
     return quotient(product(*rest), product(*below)) if found == Counter(side) else None

@@ -159,7 +159,7 @@ class _Writer:
         )
 
     def _reaction(self, index: int, reaction: Reaction) -> Element:
-        def references(side: Iterable[tuple[str, int]]) -> list[Element]:
+        def references(side: Iterable[tuple[str, float]]) -> list[Element]:
             return [
                 _element("speciesReference", species=self.ids[x], stoichiometry=n, constant=True)
                 for x, n in side
@@ -170,7 +170,7 @@ class _Writer:
             if isinstance(factor, Number) and factor.value % 1:
                 (products if factor.value > 0 else reactants).extend(
                     references([(name, abs(factor.value))])
-                )  # pyright: ignore[reportArgumentType]
+                )
                 continue
             self.yields.append((self._fresh(f"{name}_yield"), factor))
             products.append(

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, UInt32
 from ...kernels.lanes import Mode, count_lanes, map_lanes, widen
 from ...kernels.random import random_words, uniform_pair
 from ...kernels.rows import computed_once, row, sum_rows, with_row
-from ...model.intervals import bounds
+from ...model.intervals import bounder
 from ...model.kinetics import Kinetics, kinetics
 from ...network import Network
 
@@ -169,8 +169,8 @@ def _total(rates: Any, signed: bool) -> PerLane:
 def _bound(
     compiled: Kinetics, values: Array, start: PerLane, stop: PerLane, counts: Array
 ) -> PerLane:
-    scope = compiled.scope(values, start, counts)
-    highs = [bounds(x.rate, scope, stop)[1] for x in compiled.network.reactions]
+    bounds = bounder(compiled.scope(values, start, counts), stop)
+    highs = [bounds(x.rate)[1] for x in compiled.network.reactions]
     total = sum(jnp.maximum(x, 0) for x in highs) * (1 + 1e-12) + 0 * start
     return jnp.where(reduce(jnp.logical_or, (x < 0 for x in highs)), jnp.nan, total)
 

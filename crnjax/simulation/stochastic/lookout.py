@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..integrate import Stop
-from ..triggers.watch import Scalar, Watch, bisect, clock
+from ..triggers.watch import Scalar, Vigil, bisect, clock
 
 Counts = Float[Array, " species"]
 
@@ -27,8 +27,7 @@ class Lookout(eqx.Module):
         units: the counts at a value of 1.
     """
 
-    watch: Watch = eqx.field(static=True)
-    codes: Float[Array, " atoms"]
+    vigil: Vigil
     values: Float[Array, " parameters"]
     units: Counts
     t0: Scalar
@@ -38,7 +37,7 @@ class Lookout(eqx.Module):
         return Change(self.end + jnp.inf, self.end + jnp.inf, counts)
 
     def at_end(self) -> Stop:
-        return Stop(self.end, jnp.zeros(len(self.watch.atoms), bool))
+        return Stop(self.end, jnp.zeros(len(self.vigil.watch.atoms), bool))
 
     def within(self, known: Change, start: Scalar, history: tuple) -> Change:
         """The first change, if none is `known`, in a block of events after `start`.
@@ -48,7 +47,7 @@ class Lookout(eqx.Module):
         """
         (times, counts), span = history, self.end - self.t0
         starts, ends = jnp.append(start, times[:-1]), jnp.fmin(times, span)
-        codes = self.codes[:, None]
+        codes = self.vigil.codes[:, None]
         at_start, at_end = (
             jnp.any(self._codes(x, counts.T) != codes, axis=0) for x in (starts, ends)
         )
@@ -61,11 +60,16 @@ class Lookout(eqx.Module):
 
     def located(self, change: Change) -> Stop:
         before, after = bisect(
-            lambda t: jnp.any(self._codes(t, change.counts) != self.codes), *change[:2]
+            lambda t: jnp.any(self._codes(t, change.counts) != self.vigil.codes), *change[:2]
         )
-        crossed = self.watch.crossed(*(self._codes(t, change.counts) for t in (before, after)))
+        after = self.vigil.beyond_doubt(after, jnp.minimum(change.after, self.end - self.t0))
+        crossed = self.vigil.watch.crossed(
+            *(self._codes(t, change.counts) for t in (before, after))
+        )
         return Stop(clock(self.t0, self.end, after), crossed)
 
     def _codes(self, elapsed: Array, counts: Array) -> Array:
-        y = [counts[i] / self.units[i] for i in self.watch.rows]
-        return self.watch.codes(self.watch.scope(self.values, clock(self.t0, self.end, elapsed), y))
+        y = [counts[i] / self.units[i] for i in self.vigil.watch.rows]
+        return self.vigil.watch.codes(
+            self.vigil.watch.scope(self.values, clock(self.t0, self.end, elapsed), y)
+        )

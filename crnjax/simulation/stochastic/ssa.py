@@ -111,7 +111,7 @@ class SSA(AbstractStochastic):
         valid = good_times(start, times) & fixed_self.in_counts(fixed)[2] & ~jnp.asarray(negative)
         offsets = jnp.where(valid, times - start, 0)
         units, seed = fixed_self.units(network), jax.random.bits(key, (2,), jnp.uint32)
-        lookout = vigil and Lookout(vigil.watch, vigil.codes, fixed.values, units, start, times[-1])
+        lookout = vigil and Lookout(vigil, fixed.values, units, start, times[-1])
         rest = values[-2:], counts, start, offsets, seed, lookout
         path, failure, events, stop, weight = _weighted(
             (network, signed, self.max_events), model.values, model.y0, rest
@@ -214,7 +214,7 @@ def _path(
         zero, counts, zero, None if network.autonomous else end / 16, score if scored else None
     )
     path = jnp.broadcast_to(counts, (len(ts), len(counts)))
-    change = lookout and lookout.unchanged(counts)
+    change: Any = lookout and lookout.unchanged(counts)
     if not network.reactions:
         if lookout:
             change = lookout.within(change, zero, (end[None] + jnp.inf, counts[None]))

@@ -36,6 +36,7 @@ class _Progress(NamedTuple):
     largest: Float[Array, " species"]
     stops: Int[Array, ""]
     stalls: Int[Array, ""]
+    misses: Int[Array, ""]
 
 
 def run_with_events(
@@ -89,7 +90,7 @@ def _run(
         """Carry out one event, or else go on for a stretch."""
         lot, path = jax.random.split(jax.random.fold_in(key, now.stops))
         scope = watched.scope(*jax.lax.stop_gradient((model.values, now.t, now.y[watched.rows])))
-        vigil = Vigil(watched, watched.codes(scope))
+        vigil = Vigil(watched, watched.codes(scope), now.misses)
         holds = watched.triggers(scope, vigil.codes, now.crossed)
         agenda, y, busy, failure = _event(model.holding(model.values, now.y), holds, now, lot)
         here, busy = model.holding(model.values, y), busy | ~unfinished(now) | (failure != 0)
@@ -98,7 +99,9 @@ def _run(
         horizon = jnp.where(busy, now.t, horizon)
         asked = jnp.append(_earlier(times[:-1], horizon), horizon)
         if isinstance(method, ODE):
-            steering = resumed._replace(least_scale=least_scale(now.largest, model.y0, resumed.units))
+            steering = resumed._replace(
+                least_scale=least_scale(now.largest, model.y0, resumed.units)
+            )
             part = flow(mode, vigil, here, now.t, asked, method, steering)
         else:
             part = _jump(vigil, here, now.t, asked, method, path, scored, span)
@@ -111,7 +114,16 @@ def _run(
         largest = jnp.maximum(now.largest, jax.lax.stop_gradient(jnp.abs(y)))
         saved = now.saved + reached.sum(dtype=jnp.int32)
         return _Progress(
-            t, part.ys[-1], part.stop.crossed, agenda, saved, run, largest, now.stops + 1, stalls
+            t,
+            part.ys[-1],
+            part.stop.crossed,
+            agenda,
+            saved,
+            run,
+            largest,
+            now.stops + 1,
+            stalls,
+            jnp.where(busy | (stalls <= now.stalls), 0, now.misses + 1),
         )
 
     valid, count = good_times(t0, ts), jnp.int32(0)
@@ -122,7 +134,7 @@ def _run(
         largest if resumed.least_scale is None else jax.lax.stop_gradient(1e3 * resumed.least_scale)
     )
     none = jnp.zeros(len(watched.atoms), bool)
-    start = _Progress(t0, model.y0, none, agenda, count, run, largest, count, count)
+    start = _Progress(t0, model.y0, none, agenda, count, run, largest, count, count, count)
     if mode == "reverse":
         last = eqxi.while_loop(unfinished, proceed, start, kind="checkpointed", checkpoints=32)
     else:

@@ -114,6 +114,7 @@ def search(
             walk.seen,
             jnp.where(found, walk.found, walk.seen),
         )
+        after = jnp.where(found, vigil.beyond_doubt(after, walk.found), after)
         codes = watch.codes(scope(walk.last, after))
         changed, crossed = codes != walk.codes, watch.crossed(walk.codes, codes)
         matters = jnp.any(watch.triggers(scope(walk.last, after), codes, crossed) != held)

@@ -12,7 +12,7 @@ import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from ...kernels.rows import computed_once
 from ...model.rate_laws import Scope, evaluate, only_where, scope_of
@@ -33,10 +33,20 @@ _MAX_HALVINGS = 128
 
 
 class Vigil(eqx.Module):
-    """A watch, with the codes of its atoms at the start of a stretch."""
+    """A watch, with the codes of its atoms at the start of a stretch.
+
+    Attributes:
+        misses: how many stretches in a row have ended at once, with no event.
+    """
 
     watch: "Watch" = eqx.field(static=True)
     codes: Float[Array, " atoms"]
+    misses: Int[Array, ""]
+
+    def beyond_doubt(self, change: Scalar, most: Scalar) -> Scalar:
+        """A change lies where rounding decides, so one that is not confirmed is moved on."""
+        part = jnp.finfo(most.dtype).eps * (4.0 ** self.misses.astype(most.dtype) - 1)
+        return jnp.maximum(change, jnp.minimum(part, 1) * most)
 
 
 @lru_cache(maxsize=64)
@@ -118,7 +128,7 @@ class Watch:
 
     def crossed(self, before: Array, after: Array) -> Bool[Array, " atoms"]:
         """From their codes, the equalities whose sides have changed places."""
-        return self._crossable & (before * after == -1)
+        return (before * after == -1) & self._crossable
 
     def triggers(self, scope: Scope, codes: Array, crossed: Array) -> Bool[Array, " events"]:
         """They go by the codes, since a formula that is compiled twice may round in two ways.

@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.linalg import expm
 
 import crnjax as crn
-from crnjax.model.intervals import bounds
+from crnjax.model.intervals import bounder
 from crnjax.model.kinetics import kinetics
 from crnjax.model.rate_laws import evaluate
 
@@ -142,7 +142,7 @@ LAWS = st.recursive(
 def test_bounds_hold_throughout_an_interval(law, start, length):
     model = crn.parse(f"-> X [rate = {law}]; X = 1.5")
     rate, scope = model.network.reactions[0].rate, kinetics(model.network).scope
-    low, high = bounds(rate, scope(model.values, start, model.y0), jnp.asarray(start + length))
+    low, high = bounder(scope(model.values, start, model.y0), jnp.asarray(start + length))(rate)
     values = evaluate(rate, scope(model.values, np.linspace(start, start + length, 50), model.y0))
     slack = 1e-12 * np.abs(values)
     assert not np.any((values < low - slack) | (values > high + slack))
