@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
+from ..kernels.elementary import quick_power
 from ..network import Expression, Network, Number, Operation, Symbol, Time
 from ..network.expression import Opaque, names
 
@@ -87,10 +89,11 @@ def evaluator(scope: Scope) -> Callable[[Expression], Array]:
                 return jnp.where(x < 0, 0, x) if clipped and scope.is_species(name) else x
             case Operation("^", (base, Number(whole))) if whole % 1 == 0 and abs(whole) < 2**31:
                 return value(base, clipped) ** int(whole)
-            case Operation("^", (base, exponent)):
-                return real_power(base, value(exponent, clipped), clipped)
+            case Operation("^" | "**" as kind, (base, exponent)):
+                raised = _exact_power if kind == "^" else _quick_power
+                return real_power(raised, base, value(exponent, clipped), clipped)
             case Operation("sqrt", (base,)):
-                return real_power(base, value(Number(0.5), False), clipped)
+                return real_power(_square_root, base, value(Number(0.5), False), clipped)
             case Operation("if", (condition, then, otherwise)):
                 holds = value(condition, clipped) != 0
                 branches: Any = (evaluator(only_where(x, scope)) for x in (holds, ~holds))
@@ -105,13 +108,13 @@ def evaluator(scope: Scope) -> Callable[[Expression], Array]:
             case Operation(name, operands):
                 return apply(name, *(value(each, clipped) for each in operands))
 
-    def real_power(base: Expression, exponent: Array, clipped: bool) -> Array:
+    def real_power(raised: Callable, base: Expression, exponent: Array, clipped: bool) -> Array:
         x = value(base, clipped)
         if not clipped and any(map(scope.is_species, names(base))):
             # Rounding can take a species just below zero. Clipping the species and not the base
             # leaves a base that is truly negative, as in sqrt(1 - 2), to fail.
             x = jnp.where((x < 0) & (exponent != jnp.round(exponent)), value(base, True), x)
-        return power(x, exponent)
+        return raised(x, exponent)
 
     return value
 
@@ -142,16 +145,30 @@ def evaluate_constant(
         return evaluate(expression, scope)
 
 
-@jax.custom_jvp
-def power(base: Array, exponent: Array) -> Array:
-    """`base ** exponent`; at a zero base, a derivative that would be infinite is zero."""
-    return base**exponent
+def _with_finite_slopes(raised: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+    """A power whose derivative at a zero base is zero, where it would be infinite."""
+    power = jax.custom_jvp(raised)
+
+    def jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+        (base, exponent), (d_base, d_exponent) = primals, tangents
+        value, change = power(base, exponent), 0
+        if not isinstance(d_base, SymbolicZero):
+            vertical = (base == 0) & (exponent < 1)
+            lower = jnp.where(vertical, 1, base), exponent - 1
+            slope = 1 / power(lower[0], exponent) if raised is _root else power(*lower)
+            change += jnp.where(vertical, 0, exponent * slope) * d_base
+        if not isinstance(d_exponent, SymbolicZero):
+            change += value * jnp.log(jnp.where(base > 0, base, 1)) * d_exponent
+        return value, change + jnp.zeros_like(value)
+
+    power.defjvp(jvp, symbolic_zeros=True)
+    return power
 
 
-@power.defjvp
-def _power_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    (base, exponent), (d_base, d_exponent) = primals, tangents
-    value = power(base, exponent)
-    vertical = (base == 0) & (exponent < 1)
-    slope = jnp.where(vertical, 0, exponent * power(jnp.where(vertical, 1, base), exponent - 1))
-    return value, slope * d_base + value * jnp.log(jnp.where(base > 0, base, 1)) * d_exponent
+def _root(base: Array, half: Array) -> Array:
+    return jnp.sqrt(base)
+
+
+_exact_power, _quick_power, _square_root = map(
+    _with_finite_slopes, (lambda x, n: x**n, quick_power, _root)
+)

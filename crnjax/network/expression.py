@@ -24,9 +24,11 @@ COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 JUMPS = (*COMPARISONS, "floor", "ceil")
 # In an assignment of an event: the value that its operand had when the event was triggered.
 AT_TRIGGER = "@"
+# A power that may be off by a few roundings.
+QUICK_POWER = "**"
 _OPERATORS = {
     **dict.fromkeys(["+", "*", "&&", "||"], (2, float("inf"))),
-    **dict.fromkeys(["/", "^", *COMPARISONS], (2, 2)),
+    **dict.fromkeys(["/", "^", QUICK_POWER, *COMPARISONS], (2, 2)),
     **dict.fromkeys(["-", AT_TRIGGER], (1, 1)),
 }
 

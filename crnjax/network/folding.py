@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from .expression import (
     COMPARISONS,
+    QUICK_POWER,
     Expression,
+    Number,
     Operation,
     Symbol,
     Time,
@@ -44,7 +46,7 @@ def with_constants(network: Network) -> Folded:
         if not isinstance(x, Operation):
             return x
         if is_fixed(x):
-            return constants.setdefault(x, Symbol(f"{prefix}{len(constants)}"))
+            return constant(x)
         if x.operator in ("*", "/"):
             (fixed_above, above), (fixed_below, below) = map(parted, factors(x))
             scale = folded(quotient(product(*fixed_above), product(*fixed_below)))
@@ -54,7 +56,19 @@ def with_constants(network: Network) -> Folded:
             return total(*others, *([folded(total(*fixed))] if fixed else []))
         if x.operator in _LEFT_ALONE:
             return x
+        match x:
+            case Operation("^", (_, Number(whole))) if whole % 1 == 0:
+                pass
+            case Operation("^", (base, exponent)):
+                # Its own parameter, even if it is one, makes sure that the network is replaced.
+                fixed = is_fixed(exponent)
+                return Operation(
+                    QUICK_POWER, (folded(base), (constant if fixed else folded)(exponent))
+                )
         return Operation(x.operator, tuple(map(folded, x.operands)))
+
+    def constant(x: Expression) -> Symbol:
+        return constants.setdefault(x, Symbol(f"{prefix}{len(constants)}"))
 
     def parted(parts: list[Expression]) -> tuple[list[Expression], list[Expression]]:
         return list(filter(is_fixed, parts)), [folded(x) for x in parts if not is_fixed(x)]

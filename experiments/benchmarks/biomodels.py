@@ -95,8 +95,7 @@ def compare(case: Case) -> tuple[float, list[str]]:
     error, failed = _error(results[0], reference), np.isnan(results).any((1, 2)).sum()
 
     peer = Peer(case, names, list(table), ts)
-    # The references are good to 1e-6, so a smaller error cannot be told.
-    settings = peer.settings(sets[0], reference, max(error, 2e-6))
+    settings = peer.settings(sets[0], reference, max(error, case.accuracy))
     theirs = min((peer.time(sets, PATIENCE / 3) for _ in settings), default=np.nan)
     ratio = theirs * SETS / ours.warm
     jax.clear_caches()

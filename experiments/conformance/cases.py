@@ -23,6 +23,7 @@ class Case(NamedTuple):
     name: str
     file: Path
     tags: str
+    accuracy: float = 0  # of a computed reference, below which no error can be told
 
 
 def cases(data: Path, suite: str, scratch: Path) -> Iterator[Case]:
@@ -35,7 +36,8 @@ def cases(data: Path, suite: str, scratch: Path) -> Iterator[Case]:
     with open(folder / "index.tsv", encoding="utf-8") as index:
         for row in csv.DictReader(index, delimiter="\t", quoting=csv.QUOTE_NONE):
             if suite == "biomodels":
-                yield Case(suite, row["id"], folder / row["id"] / "model.xml", "")
+                accuracy = max(3 * float(row["err_tight"]), 1e-8)
+                yield Case(suite, row["id"], folder / row["id"] / "model.xml", "", accuracy)
                 continue
             tags = f"{row['component_tags']},{row['test_tags']}"
             yield Case(suite, row["case"], folder / row["file"], tags)
