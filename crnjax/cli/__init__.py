@@ -11,6 +11,7 @@ import typer
 from .. import __version__
 from .analyse import analyse
 from .em import em
+from .fit import fit
 from .perceptron import perceptron
 from .shell import command
 from .simulate import simulate
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _function in (em, perceptron, simulate, analyse):
+for _function in (em, perceptron, simulate, analyse, fit):
     app.command()(command(_function))
 
 

@@ -24,6 +24,7 @@ _MEANINGS = {
     **dict.fromkeys(("true", "t", "on", "yes", "y"), 1.0),
     **dict.fromkeys(("false", "f", "off", "no", "n"), 0.0),
 }
+MISSING = frozenset({"", "-", "–", "—", ".", "na", "n/a", "#n/a", "nan", "null", "none"})
 
 
 def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
@@ -42,15 +43,22 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """Named columns of text. Names are matched without regard to case."""
+    """Named columns of text. Case matters in a name only where it tells two apart.
+
+    Attributes:
+        decimal: the decimal mark to assume, if the numbers can all be read with either.
+    """
 
     source: str
     names: tuple[str, ...]
     rows: tuple[Row, ...]
     separator: str
+    decimal: str | None = None
 
     def find(self, name: str) -> str:
         """A column's name as the file spells it."""
+        if name in self.names:
+            return name
         for known in self.names:
             if known.casefold() == name.strip().casefold():
                 return known
@@ -64,6 +72,18 @@ class Table:
                 self.rows[index], name, f"expected 0 or more, got {values[index]:g}"
             )
         return values
+
+    def measurements(self, name: str) -> np.ndarray:
+        """A column of numbers, with NaN where a cell is blank or says that it is missing."""
+        return np.array(
+            [
+                math.nan if x.casefold() in MISSING else self._number(row, name, x, "a number")
+                for row, x in self._cells(name)
+            ]
+        )
+
+    def texts(self, name: str) -> list[str]:
+        return [text for _, text in self._cells(name)]
 
     def booleans(self, name: str) -> np.ndarray:
         """A column of 1/0, 1/−1, true/false, on/off or yes/no."""
@@ -103,18 +123,21 @@ class Table:
             marks = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(text)]
             if len(marks) == 1:
                 return marks[0]
+        if self.decimal:
+            return self.decimal
         return ".," if self.separator == ";" or any("," in text for text in cells) else "."
 
     def _mistake(self, row: Row, name: str, cause: str) -> InputError:
         return InputError(f"{self.source}, line {row.line}, column {name!r}: {cause}")
 
 
-def read_table(path: PathLike, has_header: bool = False) -> Table:
+def read_table(path: PathLike, has_header: bool = False, match_case: bool = False) -> Table:
     """Read a file whose columns are separated by commas, semicolons, tabs, bars or spaces.
 
     Titles above the header, empty rows, `#` comments and a first column with no name, which
     numbers the rows, are skipped. A first row of numbers is data, unless the file `has_header`,
-    and the columns are then named 1, 2 and so on.
+    and the columns are then named 1, 2 and so on. Two names may differ in case alone only with
+    `match_case`.
     """
     source, text = str(path), read_text(Path(path))
     for separator in _SEPARATORS:
@@ -143,7 +166,7 @@ def read_table(path: PathLike, has_header: bool = False) -> Table:
         start += 1
     if start == len(rows):
         raise InputError(f"{source} has a header, but no rows of data")
-    return _table(source, names, rows[start:], separator)
+    return _table(source, names, rows[start:], separator, match_case)
 
 
 def _heads(rows: list[Row], index: int, width: int) -> bool:
@@ -171,7 +194,9 @@ def _rows(text: str, separator: str, source: str) -> Iterator[Row]:
         raise InputError(f"{source}, line {reader.line_num}: {error}") from None
 
 
-def _table(source: str, names: list[str], rows: list[Row], separator: str) -> Table:
+def _table(
+    source: str, names: list[str], rows: list[Row], separator: str, match_case: bool
+) -> Table:
     for row in rows:
         if len(row.cells) > len(names):
             raise InputError(
@@ -182,7 +207,8 @@ def _table(source: str, names: list[str], rows: list[Row], separator: str) -> Ta
         if any(text and not name for name, text in zip(names[1:], row.cells[1:], strict=True)):
             raise InputError(f"{source}, line {row.line}: a value is in a column with no name")
     kept = [index for index, name in enumerate(names) if name]
-    for name, count in Counter(names[index].casefold() for index in kept).items():
+    spelling = str if match_case else str.casefold
+    for name, count in Counter(spelling(names[index]) for index in kept).items():
         if count > 1:
             raise InputError(f"{source} has {count} columns named {name!r}")
     rows = [row._replace(cells=[row.cells[index] for index in kept]) for row in rows]
