@@ -33,7 +33,7 @@ class _Descent(eqx.Module):
     def loss(self, point: Array) -> Array:
         """The logarithm of the sum of squares, whose gradient does not depend on units."""
         values = (self.knee * jnp.sinh(point))[self.places]
-        predictions = self.predictor(jnp.where(self.places < 0, self.fixed, values))
+        predictions = self.predictor(jnp.where(self.places < 0, self.fixed, values))[0]
         predictions = jnp.where(self.predictor.measured, predictions, 0)
         logarithms = jnp.arcsinh(predictions / (2 * self.log_knee)) + jnp.log(self.log_knee)
         residuals = (jnp.where(self.relative, logarithms, predictions) - self.target) * self.weight

@@ -1,5 +1,6 @@
 """`fit`: parameters and initial values from time series."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from functools import partial
 from numbers import Integral
@@ -20,7 +21,7 @@ from .experiments import Reading, read_experiments
 from .headings import Vocabulary
 from .least_squares import Status
 from .measurements import Measurements
-from .noise import Noise, Optimum, reweighted
+from .noise import Optimum, polished
 from .objective import Linearisation, Objective
 from .problem import MAX_DERIVATIVES, Problem
 from .result import Fit
@@ -30,10 +31,13 @@ if TYPE_CHECKING:
     from optax import GradientTransformation
 
 MAX_STARTS = 10_000
-# A wild start can oscillate very fast, and must fail rather than hold up the others.
-DEFAULT_METHOD = ODE(rtol=1e-8, max_steps=100_000)
+# A wild start can oscillate very fast, and must fail rather than hold up the others. The
+# second limit is for a model that itself needs more than the first.
+_STEP_LIMITS = 10_000, 10_000_000
+_DEFAULT_METHOD = ODE(rtol=1e-8)
 # With more sensitivity equations than this, a start is dear, and the default tries fewer.
 _MANY_EQUATIONS = 2_000
+_WIDEST = 32
 
 
 def fit(
@@ -81,8 +85,9 @@ def fit(
         starts: how many. By default 8, and up to 64 while the best fit is in doubt.
         key: the source of the random starts; a fixed one by default.
         optimizer: any from optax, which takes `steps` from each start before least squares.
-        max_iterations: of least squares, for each start. With 0 it only judges the result.
-        method: how to simulate; by default `ODE(rtol=1e-8, max_steps=100_000)`.
+        max_iterations: of least squares, for each start and for the final polish. With 0 it
+            only judges the result.
+        method: how to simulate; by default `ODE(rtol=1e-8)`. The fit chooses the adjoint.
         t0: the time of the initial values.
         time: the column of times, if its name does not show it.
         ignore: columns to leave out.
@@ -90,7 +95,7 @@ def fit(
         progress: called with the number of starts that have ended, and the number begun.
         throw: whether a fit that does not converge raises, or has `ok` false.
     """
-    model, method = model_and_method(model, DEFAULT_METHOD if method is None else method)
+    model, method = model_and_method(model, _DEFAULT_METHOD if method is None else method)
     if is_traced((model, method, key)):
         raise InputError("fit cannot run under jit, vmap or grad; see crnjax.fitting.select")
     if not (optimizer is None or (hasattr(optimizer, "init") and hasattr(optimizer, "update"))):
@@ -98,7 +103,7 @@ def fit(
     steps = checked_count("steps", steps, 10**7)
     if not (isinstance(max_iterations, Integral) and max_iterations == 0):
         max_iterations = checked_count("max_iterations", max_iterations, 10**6)
-    totals = WAVES if starts is None else (checked_count("starts", starts, MAX_STARTS),)
+    starts = None if starts is None else checked_count("starts", starts, MAX_STARTS)
     seed = 0 if key is None else np.asarray(jax.random.key_data(checked_key(key)))
 
     free, local = (
@@ -112,24 +117,44 @@ def fit(
         raise InputError('say what to fit, as in free=["k1", "k2"]')
     t0, ignore = float(checked("t0", t0, ())), listed("ignore", ignore)
     series = read_experiments(data, Reading(vocabulary, {*free, *local}, t0, time, ignore, decimal))
-    problem = Problem(
-        vocabulary, series, Measurements(series, noise, relative), free, local, method
-    )
+    measurements = Measurements(series, noise, relative)
 
-    if len(series) * len(problem.symbols) * len(model.species) > _MANY_EQUATIONS:
-        totals = totals[:2]
+    def attempt(max_steps: int) -> tuple[Objective, Search, Optimum, str | None]:
+        limited = dataclasses.replace(method, max_steps=max_steps, adjoint=None)
+        problem = Problem(vocabulary, series, measurements, free, local, limited)
+        totals, width = _plan(problem, starts)
+        objective = Objective(problem, problem.coordinates(log, bounds), width, max_iterations)
+        prepare = np.copy
+        if optimizer is not None:
+            prepare = partial(_in_batches, objective, totals[0], optimizer, steps)
+        found = search(objective, totals, np.random.default_rng(seed), prepare, progress)
+        return objective, found, *_conclude(objective, found)
+
+    outcome = attempt(method.max_steps or _STEP_LIMITS[0])
+    if method.max_steps is None and _needs_more_steps(*outcome):
+        outcome = attempt(_STEP_LIMITS[1])
+    result = Fit(*outcome)
+    if throw and not result.ok:
+        raise ComputationError(f"the fit failed: {result.failure}")
+    return result
+
+
+def _plan(problem: Problem, starts: int | None) -> tuple[tuple[int, ...], int]:
+    """The number of starts after each wave, and how many are simulated together."""
+    equations = len(problem.series) * len(problem.symbols) * len(problem.model.species)
+    totals = (starts,) if starts else WAVES[:2] if equations > _MANY_EQUATIONS else WAVES
     if totals[-1] * len(problem.names) ** 2 > 2 * MAX_DERIVATIVES:
         raise InputError(f"starts times unknowns squared must be at most {2 * MAX_DERIVATIVES:,}")
-    width = max(1, min(totals[0], 64, MAX_DERIVATIVES // (4 * problem.size)))
-    objective = Objective(problem, problem.coordinates(log, bounds), width, max_iterations)
-    prepare = np.copy
-    if optimizer is not None:
-        prepare = partial(_in_batches, objective, totals[0], optimizer, steps)
-    found = search(objective, totals, np.random.default_rng(seed), prepare, progress)
-    optimum, failure = _conclude(objective, found)
-    if failure and throw:
-        raise ComputationError(f"the fit failed: {failure}")
-    return Fit(objective, found, optimum, failure)
+    return totals, max(1, min(totals[0], _WIDEST, MAX_DERIVATIVES // (4 * problem.size)))
+
+
+def _needs_more_steps(objective: Objective, _: Search, optimum: Optimum, failure: Any) -> bool:
+    """Whether the limit stopped the best point, or a guess on which nothing has improved."""
+    here, coordinates = optimum.linearisation, objective.coordinates
+    if here.exhausted:
+        return True
+    poor = failure or objective.problem.data.follow_a_trend(here.residuals)
+    return poor and objective.at(coordinates.point(coordinates.guess)).exhausted
 
 
 def _guesses(what: str, names: Collection[str], vocabulary: Vocabulary) -> dict[str, float]:
@@ -154,22 +179,21 @@ def _in_batches(
 
 def _conclude(objective: Objective, found: Search) -> tuple[Optimum, str | None]:
     """The optimum, and why it is none."""
-    point, status = found.ends.points[found.best], found.ends.status[found.best]
-    unfinished = (
+    optimum = polished(objective, found.ends.points[found.best])
+    here, problem = optimum.linearisation, objective.problem
+    if optimum.converged:
+        return optimum, None
+    if found.ends.status[found.best] == Status.FAILED:
+        nothing = here._replace(values=here.values * np.nan, predictions=here.predictions * np.nan)
+        failure = f"none of the {len(found.excess)} starts could be simulated. At the first guess, "
+        return optimum._replace(linearisation=nothing), failure + _cause(problem, here)
+    if not here.finite:
+        return optimum, f"at the best point that was found, {_cause(problem, here)}"
+    return optimum, (
         f"the best start did not converge, in at most {objective.iterations} iterations. Allow "
         "more, or look for a parameter whose effect is not smooth, or that needs a bound to "
         "keep the simulation from failing"
     )
-    if status == Status.CONVERGED:
-        optimum = reweighted(objective, point)
-        return optimum, None if optimum.converged else unfinished
-    data, here = objective.problem.data, objective.at(point)
-    noise = Noise(data.noise, np.zeros(data.group.max() + 1))
-    if status == Status.UNFINISHED:
-        return Optimum(point, here, noise, False), unfinished
-    failure = f"no start could be simulated, of {len(found.excess)}. At the first guess, "
-    nothing = Linearisation(*(np.full_like(x, np.nan) for x in here))
-    return Optimum(point, nothing, noise, False), failure + _cause(objective.problem, here)
 
 
 def _cause(problem: Problem, here: Linearisation) -> str:

@@ -21,6 +21,7 @@ class Measurements:
     Attributes:
         quantities: the names of what was measured.
         experiment, quantity, row: where each is from, as indices.
+        elapsed: its time since the start of its experiment.
         relative: whether it is compared with the model by its logarithm.
         target: its value, or the logarithm of that.
         size: that of its quantity as compared: the root mean square, or 1 for a logarithm.
@@ -44,6 +45,7 @@ class Measurements:
         self.quantity = np.repeat([self.quantities.index(x) for _, _, x, _ in present], counts)
         self.row = np.concatenate([rows for *_, rows in present])
         self.time = np.concatenate([each.ts[rows] for _, each, _, rows in present])
+        self.elapsed = self.time - np.array([each.t0 for each in series])[self.experiment]
         self.value = np.concatenate([each.values[name][rows] for _, each, name, rows in present])
 
         logarithmic = subset("relative", relative, headings)

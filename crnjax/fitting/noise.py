@@ -28,19 +28,29 @@ class Optimum(NamedTuple):
     converged: bool
 
 
-def reweighted(objective: Objective, point: np.ndarray) -> Optimum:
-    """From an optimum under the first guess at the noise, to that under its estimate."""
-    deviations, converged = objective.problem.data.noise, True
-    for refits in range(_MAX_REFITS + 1):
+def polished(objective: Objective, point: np.ndarray) -> Optimum:
+    """From near an optimum under the first guess at the noise, to that under its estimate."""
+    deviations, box = objective.problem.data.noise, objective.coordinates.box
+    here = objective.at(point)
+    if not here.finite:
+        return Optimum(point, here, unknown_noise(objective), False)
+    noise, converged = _estimate(objective, here, deviations), False
+    for _ in range(_MAX_REFITS):
+        if objective.iterations:  # with none, the point is judged by the weights that it is for
+            deviations = noise.deviations
+        ends = minimise(objective.squares(deviations), point[None], box, objective.iterations)
+        point, converged = ends.points[0], bool(ends.status[0] == Status.CONVERGED)
         here = objective.at(point)
         noise = _estimate(objective, here, deviations)
         settled = np.ptp(np.log(noise.deviations / deviations)) < 1e-3
-        if settled or refits == _MAX_REFITS or not converged or not objective.iterations:
-            return Optimum(point, here, noise, converged)
-        deviations, box = noise.deviations, objective.coordinates.box
-        ends = minimise(objective.squares(deviations), point[None], box, objective.iterations)
-        point, converged = ends.points[0], bool(ends.status[0] == Status.CONVERGED)
-    raise AssertionError("the last round returns")
+        if settled or not converged or not objective.iterations:
+            break
+    return Optimum(point, here, noise, converged)
+
+
+def unknown_noise(objective: Objective) -> Noise:
+    data = objective.problem.data
+    return Noise(data.noise, np.zeros(data.group.max() + 1))
 
 
 def _estimate(objective: Objective, here: Linearisation, deviations: np.ndarray) -> Noise:

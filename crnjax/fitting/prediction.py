@@ -14,10 +14,12 @@ from ..model.rate_laws import Scope, evaluate
 from ..network import Expression
 from ..simulation import ODE, simulate
 from ..simulation.inputs import AbstractInput
+from ..simulation.integrate import RESULTS
 from .experiments import Series
 
 Values = Float[Array, "experiments symbols"]
 Predictions = Float[Array, "experiments times quantities"]
+Flag = Bool[Array, ""]
 
 
 class _Runs(eqx.Module):
@@ -44,17 +46,21 @@ class Predictor(eqx.Module):
     symbols: tuple[str, ...] = eqx.field(static=True)
     formulas: tuple[Expression, ...] = eqx.field(static=True)
 
-    def __call__(self, values: Values, wanted: Any = True) -> Predictions:
-        """NaN for an experiment that fails. Unless it is `wanted`, no step is taken."""
-        ts = jnp.where(wanted, self.ts, self.t0[:, None])
-        result = jnp.zeros(self.measured.shape, ts.dtype)
+    def __call__(self, values: Values, horizon: Any = jnp.inf) -> tuple[Predictions, Flag]:
+        """The predictions, NaN for an experiment that fails; and whether one ran out of steps.
+
+        Args:
+            horizon: how long to simulate. Later times get the prediction at its end.
+        """
+        ts = jnp.minimum(self.ts, self.t0[:, None] + horizon)
+        result, exhausted = jnp.zeros(self.measured.shape, ts.dtype), jnp.asarray(False)
         for runs in self.runs:
             own = (x[runs.members] for x in (values, self.t0, ts, self.measured))
-            predictions = eqx.filter_vmap(self._run)(runs, *own)
-            result = result.at[runs.members].set(predictions)
-        return result
+            predictions, flags = eqx.filter_vmap(self._run)(runs, *own)
+            result, exhausted = result.at[runs.members].set(predictions), exhausted | flags.any()
+        return result, exhausted
 
-    def _run(self, run: _Runs, values: Array, t0: Array, ts: Array, measured: Array) -> Array:
+    def _run(self, run: _Runs, values: Array, t0: Array, ts: Array, measured: Array) -> tuple:
         named, model = dict(zip(self.symbols, values, strict=True)), run.models
         changes = {name: value for name, value in named.items() if name in model}
         model = model.replace(changes | {name: model[name] for name in run.held})
@@ -70,21 +76,23 @@ class Predictor(eqx.Module):
             return jnp.broadcast_to(evaluate(formula, scope), ts.shape)
 
         columns = jnp.stack(list(map(column, self.formulas, measured.T)), axis=-1)
-        return columns * jnp.where(solution.ok, 1, jnp.nan).astype(columns.dtype)
+        columns *= jnp.where(solution.ok, 1, jnp.nan).astype(columns.dtype)
+        return columns, solution.result == RESULTS.max_steps_reached
 
 
 def with_slopes(
-    member: tuple[Values, Bool[Array, ""]], predictor: Predictor
-) -> tuple[Predictions, Float[Array, "experiments times quantities symbols"]]:
+    member: tuple[Values, Float[Array, ""]], predictor: Predictor
+) -> tuple[Predictions, Float[Array, "experiments times quantities symbols"], Flag]:
     """Each experiment is differentiated in its own values, so local ones cost no more."""
-    values, wanted = member
+    values, horizon = member
 
-    def shifted(shift: Array) -> tuple[Predictions, Predictions]:
-        predictions = predictor(values + shift, wanted)
-        return predictions, predictions
+    def shifted(shift: Array) -> tuple[Predictions, tuple[Predictions, Flag]]:
+        outputs = predictor(values + shift, horizon)
+        return outputs[0], outputs
 
-    slopes, predictions = jax.jacfwd(shifted, has_aux=True)(jnp.zeros_like(values[0]))
-    return predictions, slopes
+    zero = jnp.zeros_like(values[0])
+    slopes, (predictions, exhausted) = jax.jacfwd(shifted, has_aux=True)(zero)
+    return predictions, slopes, exhausted
 
 
 def stacked_runs(

@@ -1,13 +1,14 @@
 """A fitting problem: from the unknowns to weighted residuals and their derivatives."""
 
+import copy
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from ..errors import InputError
 from ..model import Model
@@ -25,6 +26,12 @@ MAX_DERIVATIVES = 50_000_000
 _FIXED = -1
 # A prediction this far below the least measurement is compared linearly, so that 0 can be.
 _LOG_KNEE = 1e-6
+
+
+class Batch(NamedTuple):
+    predictions: Float[np.ndarray, "points measurements"]
+    jacobians: Float[np.ndarray, "points measurements unknowns"]
+    exhausted: Bool[np.ndarray, " points"]  # whether a simulation ran out of steps
 
 
 class Problem:
@@ -89,6 +96,14 @@ class Problem:
         self.accuracy = max(float(method.rtol), 100 * float(np.finfo(dtype).eps))
         self.log_knee = _LOG_KNEE * data.value[data.relative].min(initial=1.0)
 
+    def loosened(self, rtol: float) -> "Problem":
+        """The same with cheaper simulations, by the same compiled program."""
+        looser = copy.copy(self)
+        looser.accuracy = max(self.accuracy, rtol)
+        tolerance = jax.device_put(np.asarray(looser.accuracy))
+        looser.predictor = eqx.tree_at(lambda x: x.method.rtol, self.predictor, tolerance)
+        return looser
+
     @property
     def followers(self) -> set[str]:
         return self.model.network.followers(self.symbols) - {*self.symbols}
@@ -104,7 +119,7 @@ class Problem:
     @property
     def elapsed(self) -> np.ndarray:
         """The positive times of the measurements since the start; or 1, if there are none."""
-        times = self.data.time - np.array([each.t0 for each in self.series])[self.data.experiment]
+        times = self.data.elapsed
         return times[times > 0] if (times > 0).any() else np.ones(1)
 
     def coordinates(self, log: Any, bounds: Any) -> Coordinates:
@@ -155,8 +170,8 @@ class Problem:
         return models
 
     def linearise(
-        self, values: Float[np.ndarray, "points unknowns"], width: int
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        self, values: Float[np.ndarray, "points unknowns"], width: int, horizon: float = np.inf
+    ) -> Iterator[Batch]:
         """The predictions and their Jacobians, for `width` points at a time.
 
         A short batch is filled with members that take no step, so there is one program.
@@ -166,16 +181,18 @@ class Problem:
         for start in range(0, len(values), width):
             table = self.by_experiment(values[start : start + width])
             wanted = np.arange(width) < len(table)
-            batch = table[np.arange(width) * wanted], wanted
+            horizons = np.where(wanted, horizon, 0).astype(table.dtype)
+            batch = table[np.arange(width) * wanted], horizons
             outputs = ensemble(with_slopes, batch, args=(self.predictor,))
-            predictions, slopes = (np.asarray(x)[: len(table), *self.cells] for x in outputs)
+            predictions, slopes, exhausted = (np.asarray(x)[: len(table)] for x in outputs)
+            predictions, slopes = predictions[:, *self.cells], slopes[:, *self.cells]
             jacobians = np.zeros((*predictions.shape, len(self.names)))
             jacobians[:, rows, places[rows, symbols]] = slopes[:, rows, symbols]
-            yield predictions.astype(float), jacobians
+            yield Batch(predictions.astype(float), jacobians, exhausted)
 
-    def residuals(self, predictions: np.ndarray, jacobians: np.ndarray) -> tuple[np.ndarray, ...]:
+    def residuals(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Predictions less measurements, as they are compared, and the Jacobians of that."""
-        data = self.data
+        data, (predictions, jacobians, _) = self.data, batch
         if data.relative.any():
             slopes = np.where(data.relative, 1 / np.hypot(predictions, 2 * self.log_knee), 1)
             logarithms = np.arcsinh(predictions / (2 * self.log_knee)) + np.log(self.log_knee)

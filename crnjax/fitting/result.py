@@ -90,7 +90,7 @@ class Fit:
         )
         self._objective, self._optimum = objective, optimum
         self.ok, self.failure = failure is None, failure
-        values, _, residuals, _ = optimum.linearisation
+        values, residuals = optimum.linearisation.values, optimum.linearisation.residuals
         self.values = self._named(values)
         self.model = _with_nan(problem.model)
         if np.isfinite(values).all():
@@ -223,7 +223,7 @@ class Fit:
 
     def _alternatives(self, search: Search) -> Iterator[Named]:
         values = self._objective.coordinates.values(search.ends.points)
-        apart = _DISTINCT * self._uncertainty.stderr + 1e-4 * np.abs(values[search.best])
+        apart = _DISTINCT * self._uncertainty.stderr + 1e-2 * np.abs(values[search.best])
         # The best has moved since, if the noise was estimated.
         seen = [values[search.best], self._optimum.linearisation.values]
         for index in np.argsort(search.excess):
@@ -235,7 +235,7 @@ class Fit:
 
 @eqx.filter_jit
 def _predict(predictor: Any, values: np.ndarray) -> Any:
-    return predictor(values)
+    return predictor(values)[0]
 
 
 def _with_nan(model: Model) -> Model:

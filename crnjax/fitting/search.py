@@ -15,6 +15,10 @@ _AGREEING = 3
 # Costs that differ by less than this many variances belong to equally good optima.
 _TIE = 0.01
 _LEAST_SPREAD = 100.0
+# The shares of the measurements that a gradual start takes on in turn, and its iterations on each.
+_SHARES, _GRADUAL_ITERATIONS = (1 / 8, 1 / 4, 1 / 2), 10
+# Optima can be told apart at this tolerance, which takes half the steps of the final one.
+_RTOL = 1e-6
 
 Progress = Callable[[int, int], object]
 
@@ -44,20 +48,28 @@ def search(
         prepare: moves starts before least squares takes over.
         progress: called with the number of starts that have ended, and the number begun.
     """
+    objective = objective.loosened(_RTOL)
     problem, coordinates = objective.problem, objective.coordinates
     squares = objective.squares(problem.data.noise)
     # Times that span many decades show rates that do.
     spread = max(_LEAST_SPREAD, np.sqrt(problem.elapsed.max() / problem.elapsed.min()))
     starts = coordinates.starts(totals[-1], spread, random)
+    # Every second block is gradual, and the first of them begins with the two best guesses again.
+    gradual = np.arange(len(starts)) // WAVES[0] % 2 == 1
+    again = np.flatnonzero(gradual)[:2]
+    starts[again] = starts[: len(again)]
 
     def report(total: int, wave: Ends) -> None:
         if progress is not None:
             progress(total - int((wave.status == Status.RUNNING).sum()), total)
 
     def widened(earlier: Ends, total: int) -> Search:
+        new = slice(len(earlier.costs), total)
+        points = starts[new].copy()
+        points[gradual[new]] = _gradually(objective, points[gradual[new]])
         wave = minimise(
             squares,
-            prepare(starts[len(earlier.costs) : total]),
+            prepare(points),
             coordinates.box,
             objective.iterations,
             rival=earlier.costs[earlier.status == Status.CONVERGED].min(initial=np.inf),
@@ -67,7 +79,7 @@ def search(
         ends = Ends(*map(np.concatenate, zip(earlier, wave, strict=True)))
         if (least := ends.costs.min()) == np.inf:
             return Search(ends, 0, ends.costs)
-        excess = (ends.costs - least) / (squares.variance(least) + (100 * squares.error) ** 2)
+        excess = (ends.costs - least) / (squares.variance(least) + (10 * squares.error) ** 2)
         # Among equals, one that converged, and then the one nearest the guess.
         distance = np.linalg.norm(ends.points - starts[0], axis=-1)
         order = np.lexsort((distance, ends.status != Status.CONVERGED, excess > _TIE))
@@ -79,6 +91,18 @@ def search(
             break
         found = widened(found.ends, total)
     return found
+
+
+def _gradually(objective: Objective, points: Points) -> Points:
+    """Fit the earliest measurements first, and then ever more of them.
+
+    Over many periods of an oscillation, only a start with nearly the right period finds it.
+    """
+    problem, iterations = objective.problem, min(objective.iterations, _GRADUAL_ITERATIONS)
+    for horizon in np.quantile(problem.elapsed, _SHARES) if len(points) and iterations else ():
+        squares = objective.squares(problem.data.noise, horizon)
+        points = minimise(squares, points, objective.coordinates.box, iterations).points
+    return points
 
 
 def _beyond_doubt(objective: Objective, found: Search) -> bool:

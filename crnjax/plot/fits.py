@@ -69,7 +69,7 @@ def fit(
             below.plot(ts, own["residual"], **dots)
         below.sharex(main)
         below.axhline(0, color="0.6", linewidth=0.8, zorder=1)
-        below.set(xlabel="time", ylabel="residual / noise")
+        below.set(xlabel="time", ylabel="residual / σ")
         main.set(ylabel=escape(name), yscale="log" if relative else "linear")
         main.tick_params(labelbottom=False)
         if relative:  # a curve from zero would stretch the axis without end
