@@ -79,7 +79,7 @@ def fit(
 
     import crnjax as crn
 
-    from ..fitting.arguments import chosen_names, require_among
+    from ..fitting.arguments import chosen_names, require_among, unsigned_names
     from ..fitting.summary import summary
 
     check_outputs(plot=plot, model=save)
@@ -91,7 +91,11 @@ def fit(
     if not 0 < level < 1:
         raise InputError(f"--level must be between 0 and 1, such as 0.95, got {level:g}")
     settings = {x: _number("--set", text) for x, text in _pairs("--set", _items(changes)).items()}
-    model = crn.load(file).replace(settings)
+    model = crn.load(file)
+    for name, value in settings.items():
+        if value < 0 and name in model and name in unsigned_names(model):
+            raise InputError(f"--set: {name} cannot be negative")
+    model = model.replace(settings)
 
     def guesses(option: str, entries: Repeated) -> dict[str, float]:
         found = {}

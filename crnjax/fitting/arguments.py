@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import InputError, UnknownNameError
 from ..model import Model
 from ..model.arrays import checked
+from ..network import Symbol
 
 
 def listed(what: str, names: Any) -> list[str]:
@@ -37,6 +38,12 @@ def chosen_names(what: str, names: Any, model: Model, others: Collection[str] = 
             known = (*model.parameters, *model.species, *others)
             raise UnknownNameError(name, known, "parameter or species")
     return list(dict.fromkeys(chosen))
+
+
+def unsigned_names(model: Model) -> set[str]:
+    """The species and the mass-action constants, for which negative values have no meaning."""
+    rates = (each.rate for each in model.network.reactions if each.mass_action)
+    return {*model.species, *(rate.name for rate in rates if isinstance(rate, Symbol))}
 
 
 def subset(what: str, choice: Any, names: Collection[str]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from ..errors import InputError
 from ..model import Model
 from ..simulation import ODE, ensemble
-from .arguments import checked_bounds, require_ordered, subset
+from .arguments import checked_bounds, require_ordered, subset, unsigned_names
 from .coordinates import Coordinates
 from .experiments import Series
 from .headings import Vocabulary
@@ -126,8 +126,7 @@ class Problem:
         network = self.model.network
         logarithmic = subset("log", log, self.symbols)
         bounds = checked_bounds(bounds, dict.fromkeys((*self.symbols, *self.names)))
-        constants = {getattr(x.rate, "name", None) for x in network.reactions if x.mass_action}
-        unsigned: Collection = {*logarithmic, *network.species, *constants}
+        unsigned = logarithmic | unsigned_names(self.model)
         limits = []
         for name, symbol, guess in zip(self.names, self._symbol_of, self._guess, strict=True):
             lower, upper = bounds.get(name) or bounds.get(symbol) or (None, math.inf)

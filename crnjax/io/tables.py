@@ -136,8 +136,8 @@ def read_table(path: PathLike, has_header: bool = False, match_case: bool = Fals
 
     Titles above the header, empty rows, `#` comments and a first column with no name, which
     numbers the rows, are skipped. A first row of numbers is data, unless the file `has_header`,
-    and the columns are then named 1, 2 and so on. Two names may differ in case alone only with
-    `match_case`.
+    and the columns are then named 1, 2 and so on. If a comment right above it has a name for each
+    column, that is the header. Two names may differ in case alone only with `match_case`.
     """
     source, text = str(path), read_text(Path(path))
     for separator in _SEPARATORS:
@@ -160,13 +160,25 @@ def read_table(path: PathLike, has_header: bool = False, match_case: bool = Fals
     )
     start = next(i for i, row in enumerate(rows) if len(row.cells) > 1 and _heads(rows, i, width))
     names = rows[start].cells
-    if not has_header and 2 * sum(map(_is_number, names)) >= len(names):
+    if commented := _commented_header(text, rows[start], separator):
+        names = commented
+    elif not has_header and 2 * sum(map(_is_number, names)) >= len(names):
         names = [str(place + 1) for place in range(len(names))]
     else:
         start += 1
     if start == len(rows):
         raise InputError(f"{source} has a header, but no rows of data")
     return _table(source, names, rows[start:], separator, match_case)
+
+
+def _commented_header(text: str, first: Row, separator: str) -> list[str] | None:
+    """The names in a comment right above a first row of numbers, as `numpy.savetxt` writes it."""
+    if first.line == 1 or not all(_is_number(x) or x.casefold() in MISSING for x in first.cells):
+        return None
+    above = text.split("\n", first.line)[first.line - 2].strip()
+    names = [name.strip() for name in above[1:].split(separator.strip(" ") or None)]
+    fits = above.startswith("#") and len(names) == first.width
+    return names if fits and all(names) and not any(map(_is_number, names)) else None
 
 
 def _heads(rows: list[Row], index: int, width: int) -> bool:

@@ -30,6 +30,7 @@ def read(tmp_path_factory):
         "dose   label\n0.5    y\n-1250  n\n",
         "Plate 3,,\n\n# by hand\ndose,label,\n0.5,1,\n-1250,0,\n",
         "Plate 3, March\ndose,note,label\n0.5,,1\n-1250,odd,0\n",
+        "# by numpy.savetxt\n# dose,label\n0.5,1\n-1250,0\n",
         ",dose,label\n0,0.5,1\n1,-1250,0\n",
     ],
 )
