@@ -30,8 +30,10 @@ def chosen_names(what: str, names: Any, model: Model, others: Collection[str] = 
             chosen += (matches := [x for x in matches if x not in network.derived])
             if not matches:
                 raise InputError(f"{what} has the pattern {name!r}, which matches no parameter")
-        elif name in network.observables:
-            raise InputError(f"{name} is an observable; choose the parameters of its formula")
+        elif name in network.observables or name in network.named_reactions:
+            raise InputError(
+                f"{name} is an observable or a flux; choose the parameters of its formula"
+            )
         elif name in model or name in others:
             chosen.append(name)
         else:

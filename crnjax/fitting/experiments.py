@@ -1,5 +1,6 @@
 """Experiments: what was measured when, and under which conditions."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -155,10 +156,25 @@ def _groups(columns: Columns, heading: str | None, ts: np.ndarray) -> dict[str, 
     if heading is not None:
         unnamed = ~np.isnan(ts) & [not label for label in labels]
         _refuse(columns, heading, unnamed, "the name of the experiment is missing")
+        _refuse_slips(columns, heading, labels)
     groups: dict[str, list[int]] = {}
     for row in np.flatnonzero(~np.isnan(ts)).tolist():
         groups.setdefault(labels[row], []).append(row)
     return {x: np.array(rows)[np.argsort(ts[rows], kind="stable")] for x, rows in groups.items()}
+
+
+def _refuse_slips(columns: Columns, heading: str, labels: list[str]) -> None:
+    """A row of totals, or a name that is typed in two ways, would pass for an experiment."""
+    spellings: dict[str, str] = {}
+    for row, label in enumerate(labels):
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".: ")
+        if plain in ("total", "sum", "mean", "average") and labels.count(label) == 1:
+            raise InputError(f"{columns.place(row, heading)}: remove the row {label!r}")
+        if (first := spellings.setdefault(plain, label)) != label:
+            raise InputError(
+                f"{columns.place(row, heading)}: {label!r} and {first!r} are nearly the same; "
+                "spell them alike, or clearly apart"
+            )
 
 
 def _refuse(columns: Columns, heading: str, wrong: np.ndarray, cause: str) -> None:

@@ -56,6 +56,9 @@ class Vocabulary:
                 place = f"the observable {name} = {text:.60}, at character {mistake.position + 1}"
                 raise InputError(f"{place}: {mistake.cause}") from None
         self._defined = tuple(self.formulas)
+        network = model.network
+        changing = (*model.observables, *network.named_reactions, *sorted(network.assigned))
+        self._measurable = dict.fromkeys((*self._defined, *model.species, *changing))
         used = {name for formula in self.formulas.values() for name in names(formula)}
         self.extra = [name for name in self._new if name in used]
 
@@ -71,10 +74,9 @@ class Vocabulary:
                 continue
             meaning = self._meaning(heading) or self._meaning(_UNIT.sub("", heading))
             if meaning is None:
-                known = (*self._defined, *self.model.observables, *self.model.species)
                 raise InputError(
                     f"{columns.source}: the column {heading!r:.60} matches nothing in the model"
-                    f"{suggestion(heading, known)}\nRename it, define it as an observable, or "
+                    f"{suggestion(heading, self._measurable)}\nRename it, define it as an observable, or "
                     "ignore it."
                 )
             if meaning in found:
@@ -123,8 +125,8 @@ class Vocabulary:
         return Meaning(Role.MEASUREMENT, name) if (name := self._quantity(heading)) else None
 
     def _named(self, heading: str) -> str | None:
-        """The species or observable, perhaps in brackets or in another case."""
-        known = dict.fromkeys((*self._defined, *self.model.species, *self.model.observables))
+        """What can be measured by this name, perhaps in brackets or in another case."""
+        known = self._measurable
         name = heading if heading in known else heading.removeprefix("[").removesuffix("]")
         if name not in known:
             alike = [other for other in known if other.casefold() == name.casefold()]
@@ -142,8 +144,8 @@ class Vocabulary:
             formula = self._formula(heading)
         except Mistake:
             return None
-        used, state = set(names(formula)), {*self.model.species, *self.model.observables}
-        if used.isdisjoint(state) or not used.isdisjoint(self._new):
+        used = set(names(formula))
+        if used.isdisjoint(self._measurable) or not used.isdisjoint(self._new):
             return None
         self.formulas[heading] = formula
         return heading

@@ -43,8 +43,14 @@ def natural_sizes(
         sides = (reaction.reactants, reaction.products)
         moved = ([x for x, _ in side if x not in network.constant] for side in sides)
         if changing := next(filter(None, moved), None):
-            turnover = min(balances.amounts[name] for name in changing) / duration
-            balances.equate(flux, balances.constant(turnover))
+            scarcest = min(changing, key=balances.amounts.__getitem__)
+            turnover = balances.amount(scarcest) - balances.form(Time())
+            if scarcest in network.compartments and scarcest not in network.amounts:
+                size = balances.form(Symbol(network.compartments[scarcest]))
+                turnover = turnover if size is None else turnover + size
+            balances.equate(flux, turnover)
+    for name, rule in network.rate_rules.items():
+        balances.equate(balances.form(rule), balances.amount(name) - balances.form(Time()))
     for formula, size in measured.items():
         balances.equate(balances.form(formula), balances.constant(size))
     for name in sorted(involved.intersection(network.species)):
@@ -109,7 +115,7 @@ class _Balances:
             case Operation("if", (condition, *branches)):
                 self.form(condition)
                 return self._alike([self.form(each) for each in branches])
-            case Operation(operator, operands):
+            case Operation(str() as operator, operands):
                 return self._operation(operator, [self.form(each) for each in operands])
         return self.constant(1)
 
@@ -118,8 +124,8 @@ class _Balances:
             return self.amount(name)
         if name in self.index:
             return self.unit(name)
-        if name in self.network.observables:
-            return self.form(self.network.expanded_observables[name])
+        if name not in self.values:
+            return self.form(self.network.formula(name))
         if name not in self.network.derived:
             return self.constant(self.values[name])
         if name not in self._derived:

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -139,7 +140,8 @@ def read_table(path: PathLike, has_header: bool = False, match_case: bool = Fals
     and the columns are then named 1, 2 and so on. If a comment right above it has a name for each
     column, that is the header. Two names may differ in case alone only with `match_case`.
     """
-    source, text = str(path), read_text(Path(path))
+    # Names that look alike must be alike, whatever the accents' encoding or an export's padding.
+    source, text = str(path), unicodedata.normalize("NFC", read_text(Path(path))).replace("\0", "")
     for separator in _SEPARATORS:
         first_rows = list(islice(_rows(text, separator, source), _ROWS_INSPECTED))
         widths = Counter(len(row.cells) for row in first_rows if row.width > 1)

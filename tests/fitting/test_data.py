@@ -117,6 +117,8 @@ def test_experiments_and_their_conditions(read):
         ("time,A,B_sd\n0,1,1\n", "no column for B"),
         ("time,A,k\n0,1,1\n1,1,2\n", "line 3, column 'k'.*already 1"),
         ("experiment,time,A\nx,0,1\n,1,1\n", "line 3, column 'experiment'"),
+        ("experiment,time,A\nlow,0,1\nLow.,1,1\n", "line 3.*nearly the same"),
+        ("experiment,time,A\nlow,1,1\nTotal,1,1\n", "line 3.*remove the row"),
         ("time\tA\n1\t1,250\n", "decimal or for thousands"),
         ({"time": [0, 1], "A": [1]}, "one length"),
         ({"time": [0, 1], "A": [[1, 2], [3, 4]]}, "one number for each time"),

@@ -25,7 +25,7 @@ def test_intervals_cover_at_their_stated_rate(chain, noise):
     for seed in range(trials):
         data = chain.data(seed, (0.02, 0.1))
         data["A"][chain.ts % 3 != 1] = data["B"][chain.ts % 3 != 1] = np.nan
-        result = chain.fit(data, noise=noise, starts=8)
+        result = chain.fit(data, noise=noise, starts=1)
         ends = np.array([result.intervals(level) for level in (0.68, 0.95)])
         covered += (ends[..., 0] < [0.5, 0.2]) & (ends[..., 1] > [0.5, 0.2])
     least, most = stats.binom.interval(0.999, trials, [[0.68], [0.95]])
@@ -90,6 +90,19 @@ def test_experiments_with_conditions_doses_and_local_values():
     assert_allclose(result.covariance, covariance, rtol=1e-3)
     assert result.model["k"] == 2 * result["half"] == result.models["2"]["k"]
     assert (result.models["2"]["A"], result.models["3"]["k"]) == (3, 4)
+
+
+def test_sbml_with_a_compartment_and_an_event(tmp_path):
+    (tmp_path / "model.ant").write_text(
+        "compartment cell = 1e-12; species A in cell = 1; J: A => ; cell * k * A; k = 1e4\n"
+        "dose = 1; at (time > 3): A = A + dose"
+    )
+    crn.save(crn.load(tmp_path / "model.ant"), tmp_path / "model.xml")
+    ts = np.linspace(0, 8, 12)
+    amounts = np.exp(-0.4 * ts) + 2.5 * np.exp(-0.4 * (ts - 3)) * (ts > 3)
+    data = {"time": ts, "J": 1e-12 * 0.4 * amounts}
+    result = crn.fit(crn.load(tmp_path / "model.xml"), data, ["k", "dose"])
+    assert_allclose(result.values, [0.4, 2.5], rtol=1e-6)
 
 
 def test_parameters_that_the_data_cannot_identify():

@@ -75,23 +75,28 @@ def test_a_neural_network_before_an_em_layer():
     def hidden_counts(x):
         return jnp.exp(jnp.stack([1 + x[0] * x[1], jnp.sin(2 * x[0])]))
 
-    def loss(network, xs, layer):
-        thetas = jax.vmap(lambda x: layer(jnp.exp(network(x))))(xs)
-        return jnp.mean((thetas - jax.vmap(lambda x: closed_form(hidden_counts(x)))(xs)) ** 2)
+    def error(network, x, layer):
+        return jnp.mean((layer(jnp.exp(network(x))) - closed_form(hidden_counts(x))) ** 2)
+
+    def loss(network, xs):
+        return jax.vmap(lambda x: error(network, x, closed_form))(xs).mean()
+
+    @eqx.filter_jit
+    def gradient_through_em(network, xs):
+        gradients = jax.vmap(lambda x: eqx.filter_grad(error)(network, x, equilibrium))(xs)
+        return jax.tree.map(lambda x: x.mean(0), gradients)
 
     xs, unseen = jax.random.uniform(jax.random.key(0), (2, 32, 2), minval=-1)
     network = eqx.nn.MLP(2, 2, 16, 2, jnp.tanh, key=jax.random.key(1))
-    gradient_of = eqx.filter_jit(eqx.filter_grad(loss))
-    pairs = (jax.tree.leaves(gradient_of(network, xs, x)) for x in (equilibrium, closed_form))
-    for ours, expected in zip(*pairs, strict=True):
-        assert_allclose(ours, expected, atol=1e-8)
+    pair = gradient_through_em(network, xs), eqx.filter_grad(loss)(network, xs)
+    jax.tree.map(lambda ours, expected: assert_allclose(ours, expected, atol=1e-8), *pair)
 
     optimizer = optax.adam(optax.cosine_decay_schedule(0.03, 400))
     state, update = optimizer.init(eqx.filter(network, eqx.is_array)), jax.jit(optimizer.update)
-    before = loss(network, unseen, closed_form)
+    before = loss(network, unseen)
     for _ in range(400):
-        change, state = update(gradient_of(network, xs, equilibrium), state)
+        change, state = update(gradient_through_em(network, xs), state)
         network = eqx.apply_updates(network, change)
-    assert loss(network, unseen, closed_form) < before / 100
+    assert loss(network, unseen) < before / 100
     learnt = jnp.exp(jax.vmap(network)(unseen))
     assert np.median(np.abs(learnt / jax.vmap(hidden_counts)(unseen) - 1)) < 0.03

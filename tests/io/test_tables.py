@@ -40,6 +40,10 @@ def test_forms_of_one_table(read, text):
     assert table.booleans("label").tolist() == [True, False]
 
 
+def test_text_that_looks_alike_is_alike(read):
+    assert set(read("n,kind\n1,caf\u00e9\n2,cafe\u0301\n3,caf\u00e9\0\n").texts("kind")) == {"café"}
+
+
 def test_no_header(read):
     table = read("0.5,2,on\n1,3,off\n")
     assert table.names == ("1", "2", "3")
