@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..io.measurements import MAX_CELLS, Columns, read_columns
 from ..model.arrays import checked
 from ..simulation.inputs import AbstractInput, checked_inputs
-from .arguments import checked_mapping
+from .arguments import checked_mapping, unsigned_names
 from .headings import Meaning, Role, Vocabulary
 
 MAX_EXPERIMENTS = 1_000
@@ -116,6 +116,7 @@ def _split(
     _refuse(columns, clock, ts < t0, f"the time is before the start, t0 = {t0:g}")
 
     given, inputs = _conditions(experiment), checked_inputs(model, experiment.inputs)
+    unsigned = unsigned_names(model)
     for label, rows in _groups(columns, headings.get(Meaning(Role.EXPERIMENT)), ts).items():
         values, conditions = of_role(Role.MEASUREMENT, rows), dict(given)
         for name in model.network.constant.intersection(values).difference(reading.free):
@@ -134,6 +135,8 @@ def _split(
                     "tell experiments apart by a column named experiment"
                 )
                 _refuse(columns, heading, differs, cause)
+        for name in unsigned.intersection(x for x, value in conditions.items() if value < 0):
+            raise InputError(f"{columns.source}: a condition makes {name} negative")
         if measured[rows].any():
             noise = of_role(Role.NOISE, rows)
             yield label, Series("", conditions, inputs, t0, ts[rows], values, noise)
@@ -165,10 +168,10 @@ def _groups(columns: Columns, heading: str | None, ts: np.ndarray) -> dict[str, 
 
 def _refuse_slips(columns: Columns, heading: str, labels: list[str]) -> None:
     """A row of totals, or a name that is typed in two ways, would pass for an experiment."""
-    spellings: dict[str, str] = {}
+    spellings, counts = {}, Counter(labels)
     for row, label in enumerate(labels):
         plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".: ")
-        if plain in ("total", "sum", "mean", "average") and labels.count(label) == 1:
+        if plain in ("total", "sum", "mean", "average") and counts[label] == 1:
             raise InputError(f"{columns.place(row, heading)}: remove the row {label!r}")
         if (first := spellings.setdefault(plain, label)) != label:
             raise InputError(

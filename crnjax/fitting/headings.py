@@ -76,8 +76,8 @@ class Vocabulary:
             if meaning is None:
                 raise InputError(
                     f"{columns.source}: the column {heading!r:.60} matches nothing in the model"
-                    f"{suggestion(heading, self._measurable)}\nRename it, define it as an observable, or "
-                    "ignore it."
+                    f"{suggestion(heading, self._measurable)}\n"
+                    "Rename it, define it as an observable, or ignore it."
                 )
             if meaning in found:
                 raise InputError(

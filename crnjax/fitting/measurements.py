@@ -42,7 +42,8 @@ class Measurements:
         headings = dict.fromkeys(name for each in series for name in each.values)
         counts = [len(rows) for *_, rows in present]
         self.experiment = np.repeat([index for index, *_ in present], counts)
-        self.quantity = np.repeat([self.quantities.index(x) for _, _, x, _ in present], counts)
+        number = {name: index for index, name in enumerate(self.quantities)}
+        self.quantity = np.repeat([number[x] for _, _, x, _ in present], counts)
         self.row = np.concatenate([rows for *_, rows in present])
         self.time = np.concatenate([each.ts[rows] for _, each, _, rows in present])
         self.elapsed = self.time - np.array([each.t0 for each in series])[self.experiment]

@@ -24,6 +24,7 @@ from .prediction import Predictor, stacked_runs, with_slopes
 MAX_UNKNOWNS = 1_000
 MAX_DERIVATIVES = 50_000_000
 _FIXED = -1
+_LANES = 32
 # A prediction this far below the least measurement is compared linearly, so that 0 can be.
 _LOG_KNEE = 1e-6
 
@@ -177,12 +178,14 @@ class Problem:
         """
         places = self.places[self.data.experiment]
         rows, symbols = np.nonzero(places != _FIXED)
+        # A chunk waits for its slowest member, so it has no more than fill the vector lanes.
+        chunk = min(width, 2 ** int(np.log2(max(1, _LANES / self.places.size))))
         for start in range(0, len(values), width):
             table = self.by_experiment(values[start : start + width])
             wanted = np.arange(width) < len(table)
             horizons = np.where(wanted, horizon, 0).astype(table.dtype)
             batch = table[np.arange(width) * wanted], horizons
-            outputs = ensemble(with_slopes, batch, args=(self.predictor,))
+            outputs = ensemble(with_slopes, batch, args=(self.predictor,), chunk_size=chunk)
             predictions, slopes, exhausted = (np.asarray(x)[: len(table)] for x in outputs)
             predictions, slopes = predictions[:, *self.cells], slopes[:, *self.cells]
             jacobians = np.zeros((*predictions.shape, len(self.names)))

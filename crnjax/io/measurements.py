@@ -67,8 +67,7 @@ class _FileColumns:
     def __init__(self, path: Path, decimal: str | None):
         if path.suffix.lower() in _WORKBOOKS:
             raise InputError(f"{path} is a workbook; save its sheet as CSV")
-        table = read_table(path, has_header=True, match_case=True)
-        _require_size(str(path), len(table.rows) * len(table.names))
+        table = read_table(path, has_header=True, match_case=True, max_cells=MAX_CELLS)
         # Spreadsheets separate by semicolons just where the comma is the decimal mark.
         if table.separator == ";" and any("," in x for row in table.rows for x in row.cells):
             decimal = decimal or ","
@@ -91,7 +90,8 @@ class _FrameColumns:
     def __init__(self, frame: "pandas.DataFrame", source: str):
         import pandas
 
-        _require_size(source, frame.size)
+        if frame.size > MAX_CELLS:
+            raise InputError(f"{source} has {frame.size:,} cells, and the limit is {MAX_CELLS:,}")
         if not len(frame):
             raise InputError(f"{source} has no rows")
         columns: list[tuple[str, Any]] = [(str(name).strip(), x) for name, x in frame.items()]
@@ -154,8 +154,3 @@ def _frame(data: Mapping, source: str) -> "pandas.DataFrame":
     if len(set(lengths.values())) != 1:
         raise InputError(f"the columns of {source} must be arrays of one length, got {lengths}")
     return pandas.DataFrame(columns)
-
-
-def _require_size(source: str, cells: int) -> None:
-    if cells > MAX_CELLS:
-        raise InputError(f"{source} has {cells:,} cells, and the limit is {MAX_CELLS:,}")

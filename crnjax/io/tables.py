@@ -132,7 +132,9 @@ class Table:
         return InputError(f"{self.source}, line {row.line}, column {name!r}: {cause}")
 
 
-def read_table(path: PathLike, has_header: bool = False, match_case: bool = False) -> Table:
+def read_table(
+    path: PathLike, has_header: bool = False, match_case: bool = False, max_cells: int | None = None
+) -> Table:
     """Read a file whose columns are separated by commas, semicolons, tabs, bars or spaces.
 
     Titles above the header, empty rows, `#` comments and a first column with no name, which
@@ -156,10 +158,11 @@ def read_table(path: PathLike, has_header: bool = False, match_case: bool = Fals
             f"{source} has no table: expected two or more columns, separated by commas"
         )
 
-    rows, width = (
-        list(_rows(text, separator, source)),
-        next(n for n, _ in widths.most_common() if n > 1),
-    )
+    width = next(n for n, _ in widths.most_common() if n > 1)
+    most = None if max_cells is None else max_cells // width + 1
+    rows = list(islice(_rows(text, separator, source), None if most is None else most + 1))
+    if most is not None and len(rows) > most:
+        raise InputError(f"{source} has more cells than the limit of {max_cells:,}")
     start = next(i for i, row in enumerate(rows) if len(row.cells) > 1 and _heads(rows, i, width))
     names = rows[start].cells
     if commented := _commented_header(text, rows[start], separator):

@@ -85,7 +85,7 @@ def rows(length: int, times: int) -> Iterator[list[str]]:
         yield row("crn.fit", starts, partial(with_crnjax, starts), 1)
     for starts in (1, STARTS) if HAS_ROADRUNNER else ():
         run = partial(with_scipy, by_roadrunner(model, ts), measured, guesses[:starts])
-        yield row("SciPy, RoadRunner", starts, run, 1)
+        yield row("SciPy, RoadRunner", starts, run, int(starts == 1))
     run = partial(with_scipy, by_solve_ivp(model, ts), measured, guesses[:1])
     yield row("SciPy, solve_ivp", 1, run, 0)
 

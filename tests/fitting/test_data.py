@@ -115,6 +115,7 @@ def test_experiments_and_their_conditions(read):
         ("time,A,[A]\n0,1,2\n", "mean the same"),
         ("time,A,A_sd\n0,1,0\n", "line 2, column 'A_sd'.*positive"),
         ("time,A,B_sd\n0,1,1\n", "no column for B"),
+        ("time,B,A(0)\n0,1,-1\n", "makes A negative"),
         ("time,A,k\n0,1,1\n1,1,2\n", "line 3, column 'k'.*already 1"),
         ("experiment,time,A\nx,0,1\n,1,1\n", "line 3, column 'experiment'"),
         ("experiment,time,A\nlow,0,1\nLow.,1,1\n", "line 3.*nearly the same"),

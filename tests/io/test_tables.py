@@ -44,6 +44,13 @@ def test_text_that_looks_alike_is_alike(read):
     assert set(read("n,kind\n1,caf\u00e9\n2,cafe\u0301\n3,caf\u00e9\0\n").texts("kind")) == {"café"}
 
 
+def test_a_limit_on_cells(tmp_path):
+    (path := tmp_path / "data.csv").write_text("a,b\n" + "1,2\n" * 3)
+    assert len(read_table(path, max_cells=6).rows) == 3
+    with pytest.raises(InputError, match="more cells than the limit of 5"):
+        read_table(path, max_cells=5)
+
+
 def test_no_header(read):
     table = read("0.5,2,on\n1,3,off\n")
     assert table.names == ("1", "2", "3")
