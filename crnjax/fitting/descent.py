@@ -47,22 +47,25 @@ def descend(
     problem, data = objective.problem, objective.problem.data
     dtype, coordinates = problem.model.y0.dtype, objective.coordinates
 
-    def cells(column: np.ndarray) -> np.ndarray:
+    def cells(column: np.ndarray) -> Any:
         table = np.zeros(problem.predictor.measured.shape, column.dtype)
         table[problem.cells] = column
         return table
 
-    def cast(x: Any) -> np.ndarray:
+    def cast(x: Any) -> Any:
         return np.asarray(x, dtype)
 
     descent = _Descent(
-        problem.predictor,
-        *jax.tree.map(cast, (coordinates.knee, coordinates.box)),
-        problem.places,
-        *map(cast, (problem.fixed, cells(data.target), cells(1 / data.noise))),
-        cells(data.relative),
-        cast(problem.log_knee),
-        optimizer,
+        predictor=problem.predictor,
+        knee=cast(coordinates.knee),
+        box=jax.tree.map(cast, coordinates.box),
+        places=jax.device_put(problem.places),
+        fixed=cast(problem.fixed),
+        target=cast(cells(data.target)),
+        weight=cast(cells(1 / data.noise)),
+        relative=cells(data.relative),
+        log_knee=cast(problem.log_knee),
+        optimizer=optimizer,
     )
     ends = ensemble(_descend, cast(starts), args=(descent, np.asarray(steps)))
     return np.clip(np.asarray(ends, float), *coordinates.box)

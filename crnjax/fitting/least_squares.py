@@ -110,7 +110,7 @@ def minimise(
 
 def _costs(factors: Factors) -> np.ndarray:
     # Beyond this size, the squares in a step would overflow.
-    usable = (np.abs(factors) < 1e70).all((1, 2))
+    usable = np.abs(factors).max((1, 2)) < 1e70
     return np.where(usable, (np.where(usable[:, None], factors[..., -1], 0) ** 2).sum(-1), np.inf)
 
 

@@ -83,7 +83,7 @@ class Measurements:
         """The root mean square of each quantity. One that is all zero has the others' least."""
         largest = np.abs(self.value).max() or 1.0  # squares must not overflow or vanish
         squares = np.bincount(self.quantity, (self.value / largest) ** 2)
-        sizes = largest * np.sqrt(squares / np.bincount(self.quantity))
+        sizes: np.ndarray = largest * np.sqrt(squares / np.bincount(self.quantity))
         return np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=largest))
 
     def describe(self, index: Any, series: Sequence[Series]) -> str:

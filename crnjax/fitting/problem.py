@@ -83,11 +83,12 @@ class Problem:
         self.cells = data.experiment, data.row, data.quantity
         measured = np.zeros((len(series), rows, len(data.quantities)), bool)
         measured[self.cells] = True
+        ts = [np.pad(x.ts, (0, rows - len(x.ts)), mode="edge") for x in series]
         predictor = Predictor(
             stacked_runs(series, self.models, self.followers),
-            np.array([each.t0 for each in series], dtype),
-            np.array([np.pad(x.ts, (0, rows - len(x.ts)), mode="edge") for x in series], dtype),
-            measured,
+            jax.device_put(np.array([each.t0 for each in series], dtype)),
+            jax.device_put(np.array(ts, dtype)),
+            jax.device_put(measured),
             method,
             self.symbols,
             tuple(vocabulary.formulas[name] for name in data.quantities),

@@ -62,7 +62,7 @@ def fit(
             if not len(own):
                 continue
             ts, values, noise = (np.asarray(own[x]) for x in ("time", "measured", "noise"))
-            main.plot(curve.ts, curve.values[name], **style | {"marker": ""}, zorder=3)
+            main.plot(curve.ts, curve.values[name], **style, markevery=[], zorder=3)
             dots = style | {"linestyle": "", "markersize": 4 if few else 2, "alpha": 0.7}
             bars = np.abs(values * np.expm1([-noise, noise])) if relative else noise
             main.errorbar(ts, values, bars if few else None, elinewidth=0.8, **dots)
@@ -73,7 +73,8 @@ def fit(
         main.set(ylabel=escape(name), yscale="log" if relative else "linear")
         main.tick_params(labelbottom=False)
         if relative:  # a curve from zero would stretch the axis without end
-            main.set_ylim(measured["measured"].min() / 2, measured["measured"].max() * 2)
+            values = np.asarray(measured["measured"])
+            main.set_ylim(values.min() / 2, values.max() * 2)
         if log_time and len(positive):
             main.set_xscale("symlog", linthresh=positive[0], linscale=0.3)
             main.set_xlim(min(0, times[0]) - positive[0] / 2, 1.3 * positive[-1])
