@@ -87,7 +87,7 @@ class Measurements:
         return np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=largest))
 
     def describe(self, index: Any, series: Sequence[Series]) -> str:
-        where = f" of experiment {series[self.experiment[index]].name}" * (len(series) > 1)
+        where = f" of experiment {series[int(self.experiment[index])].name}" * (len(series) > 1)
         return f"{self.quantities[self.quantity[index]]} at time {self.time[index]:g}{where}"
 
     def follow_a_trend(self, residuals: np.ndarray) -> bool:
