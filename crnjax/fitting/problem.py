@@ -180,7 +180,8 @@ class Problem:
         places = self.places[self.data.experiment]
         rows, symbols = np.nonzero(places != _FIXED)
         # A chunk waits for its slowest member, so it has no more than fill the vector lanes.
-        chunk = min(width, 2 ** int(np.log2(max(1, _LANES / self.places.size))))
+        chunk = 2 ** int(np.log2(max(1, _LANES / self.places.size)))
+        chunk = chunk if chunk < width else None
         for start in range(0, len(values), width):
             table = self.by_experiment(values[start : start + width])
             wanted = np.arange(width) < len(table)

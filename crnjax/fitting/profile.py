@@ -9,7 +9,7 @@ from .noise import Optimum
 from .objective import Objective
 from .uncertainty import Uncertainty
 
-_MAX_ROUNDS = 40
+_MAX_ROUNDS = 60
 # A profile that is still flat this far out, a factor of a million, never rises.
 _FURTHEST = np.log(1e6)
 _LONGEST_STRIDE = 2.0
@@ -49,6 +49,9 @@ def profile_intervals(
         starts = np.clip(np.where(held, place, starts), *box)
         limits = np.where(held, starts, box[0]), np.where(held, starts, box[1])
         found = minimise(squares, starts, limits, max(objective.iterations, 100))
+        if (failed := np.isinf(found.costs)).any():  # perhaps only because of that guess
+            starts = np.where(failed[:, None], np.where(held, starts, points[live]), found.points)
+            found = minimise(squares, starts, limits, max(objective.iterations, 100))
         rise = np.sqrt(np.maximum(found.costs - least, 0))
         within = rise < wanted[live]
         points[live[within]] = found.points[within]
@@ -72,6 +75,8 @@ def _next_distance(
     """By secants, as the root of the rise is nearly linear; and by halving, if they are slow."""
     (near, low), (far, high) = inner, outer
     with np.errstate(all="ignore"):  # each formula is used only where it is finite
-        stride = np.fmin(near * (wanted / low - 1), np.maximum(_LONGEST_STRIDE, near / 4))
+        # On a plateau just short of the wanted rise, secants alone would creep.
+        stride = np.fmax(near * (wanted / low - 1), near * (attempt >= 3))
+        stride = np.minimum(stride, np.maximum(_LONGEST_STRIDE, near / 4))
         share = np.where(np.isinf(high) | (attempt % 4 == 3), 0.5, (wanted - low) / (high - low))
         return np.where(np.isinf(far), near + stride, near + share * (far - near))

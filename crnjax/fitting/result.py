@@ -194,7 +194,7 @@ class Fit:
         }
         return pandas.DataFrame(columns)
 
-    def curves(self, points: int = 200) -> Named:
+    def curves(self, points: int = 1000) -> Named:
         """The `Curves` of each experiment, from its start to its last time."""
         problem, values = self._objective.problem, self._optimum.linearisation.values
         if not np.isfinite(values).all():

@@ -70,9 +70,10 @@ def fit(
         below.sharex(main)
         below.axhline(0, color="0.6", linewidth=0.8, zorder=1)
         below.set(xlabel="time", ylabel="residual / σ")
-        main.set(ylabel=escape(name), yscale="log" if relative else "linear")
+        main.set(ylabel=escape(name))
         main.tick_params(labelbottom=False)
         if relative:  # a curve from zero would stretch the axis without end
+            main.set_yscale("log", nonpositive="mask")
             values = np.asarray(measured["measured"])
             main.set_ylim(values.min() / 2, values.max() * 2)
         if log_time and len(positive):

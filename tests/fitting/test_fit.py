@@ -176,6 +176,14 @@ def test_profiles(chain):
     assert_allclose([rise(lower), rise(upper)], stats.chi2.ppf(0.95, 1), rtol=5e-3)
 
 
+def test_a_profile_that_levels_off_just_short(chain):
+    data = chain.data(rates=(2.0, 0.2), noise=(0, 0))
+    instant = np.concatenate(chain.exact(1e9, 0.2)) - np.append(data["A"], data["B"])
+    noise = np.sqrt(np.sum(instant**2) / 3.8)  # χ² rises by at most 3.8, and 95% needs 3.84
+    result = chain.fit(data, noise=noise, bounds={"k2": (0.2 - 1e-6, 0.2 + 1e-6)})
+    assert result.intervals(profile=True)["k1"][1] == np.inf
+
+
 def test_a_wrong_model_is_pointed_out(chain):
     data = chain.data()
     result = chain.fit(data | {"B": data["B"] + 0.3 * np.sin(chain.ts / 2)})
