@@ -78,11 +78,10 @@ def rows(length: int, times: int) -> Iterator[list[str]]:
         first, warm, chi_square = measure(run, repeats)
         return [size, name, str(starts), duration(first), duration(warm), f"{chi_square:.2f}"]
 
-    def with_crnjax(starts: int) -> float:
-        return crn.fit(model, data, free, noise=NOISE, starts=starts).chi_square
+    def with_crnjax() -> float:
+        return crn.fit(model, data, free, noise=NOISE, starts=STARTS).chi_square
 
-    for starts in (1, STARTS):
-        yield row("crn.fit", starts, partial(with_crnjax, starts), 1)
+    yield row("crn.fit", STARTS, with_crnjax, 1)
     for starts in (1, STARTS) if HAS_ROADRUNNER else ():
         run = partial(with_scipy, by_roadrunner(model, ts), measured, guesses[:starts])
         yield row("SciPy, RoadRunner", starts, run, int(starts == 1))
