@@ -30,6 +30,7 @@ def read(tmp_path_factory):
         "dose   label\n0.5    y\n-1250  n\n",
         "Plate 3,,\n\n# by hand\ndose,label,\n0.5,1,\n-1250,0,\n",
         "Plate 3, March\ndose,note,label\n0.5,,1\n-1250,odd,0\n",
+        "# by numpy.savetxt\n# dose,label\n0.5,1\n-1250,0\n",
         ",dose,label\n0,0.5,1\n1,-1250,0\n",
     ],
 )
@@ -37,6 +38,17 @@ def test_forms_of_one_table(read, text):
     table = read(text)
     assert table.numbers("dose").tolist() == [0.5, -1250]
     assert table.booleans("label").tolist() == [True, False]
+
+
+def test_text_that_looks_alike_is_alike(read):
+    assert set(read("n,kind\n1,caf\u00e9\n2,cafe\u0301\n3,caf\u00e9\0\n").texts("kind")) == {"café"}
+
+
+def test_a_limit_on_cells(tmp_path):
+    (path := tmp_path / "data.csv").write_text("a,b\n" + "1,2\n" * 3)
+    assert len(read_table(path, max_cells=6).rows) == 3
+    with pytest.raises(InputError, match="more cells than the limit of 5"):
+        read_table(path, max_cells=5)
 
 
 def test_no_header(read):
