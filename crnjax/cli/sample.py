@@ -13,17 +13,15 @@ if TYPE_CHECKING:
     from ..model import Model
     from ..simulation import Solution
 
-MAX_VALUES, _UPDATES = 10**8, 20
+MAX_VALUES = 10**8
 
 
 def sample_paths(
     model: "Model", ts: "np.ndarray", method: Any, samples: int, seed: int
 ) -> "Solution":
-    """A batch of solutions, made a part at a time so that progress can be shown."""
+    """A batch of solutions, without a copy of the model for each."""
     import jax
     import numpy as np
-    from rich.console import Console
-    from rich.progress import track
 
     import crnjax as crn
 
@@ -33,31 +31,15 @@ def sample_paths(
         raise InputError(
             f"--samples times --points times the species must be at most {MAX_VALUES:,}"
         )
-    arguments, keys = (
-        checked_run(model, 0.0, ts, method, ()),
-        jax.random.split(jax.random.key(seed), samples),
-    )
+    arguments = checked_run(model, 0.0, ts, method, ())
 
-    def path(key: Any) -> tuple:
+    def path(key: Any, *arguments: Any) -> tuple:
         solution, failure, _ = solve(*arguments, key=key, scored=False)
         return solution.ys, solution.stats, failure
 
-    size, console, parts = min(samples, max(128, -(-samples // _UPDATES))), Console(stderr=True), []
-    for start in track(
-        range(0, samples, size),
-        "Sampling",
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    ):
-        # The last part overlaps the one before, so that all have one shape.
-        first = min(start, samples - size)
-        part = jax.tree.map(
-            lambda x, skip=start - first: np.asarray(x)[skip:],
-            crn.ensemble(path, keys[first : first + size]),
-        )
-        parts.append(raise_for(part, part[2].max()))
-    ys, stats, _ = jax.tree.map(lambda *x: np.concatenate(x), *parts)
+    paths = crn.ensemble(path, samples, key=jax.random.key(seed), args=arguments)
+    ys, stats, failures = jax.tree.map(np.asarray, paths)
+    raise_for(None, failures.max())
     return crn.Solution(model, np.tile(ts, (samples, 1)), ys, np.ones(samples, bool), None, stats)  # pyright: ignore[reportArgumentType]
 
 

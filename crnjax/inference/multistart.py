@@ -12,17 +12,29 @@ from .results import Fit, Limit
 from .scheme import AbstractScheme
 
 
-@eqx.filter_jit
 def fit_from_random_starts(
     scheme: AbstractScheme, key: PRNGKeyArray, starts: int, method: ODE
 ) -> Fit:
+    """The ensemble is outside `jit`, so that it can show progress and be interrupted."""
+    scheme, fixed, theta0, total = _random_starts(scheme, key, starts)
+    rests, limits = ensemble(_run, theta0, args=(fixed, method))
+    return _best(scheme, theta0, total, rests, limits)
+
+
+@eqx.filter_jit
+def _random_starts(
+    scheme: AbstractScheme, key: PRNGKeyArray, starts: int
+) -> tuple[AbstractScheme, AbstractScheme, Array, Array]:
     scheme = scheme.replace(observed=scheme.observed)  # so that x0 follows each theta0
     fixed = jax.lax.stop_gradient(scheme)
     total = jnp.where(fixed.x0.sum() > 0, fixed.x0.sum(), 1)
     spread = jax.random.normal(key, (starts, len(scheme.theta0)), total.dtype)
     theta0 = scheme.problem.typical_theta(fixed.base, total)[None] * jnp.exp(spread)
+    return scheme, fixed, theta0, total
 
-    rests, limits = ensemble(_run, theta0, args=(fixed, method))
+
+@eqx.filter_jit
+def _best(scheme: AbstractScheme, theta0: Array, total: Array, rests: Rest, limits: Limit) -> Fit:
     # An optimum beats a saddle, and a saddle a failure, whatever their divergence.
     order = jnp.lexsort((jnp.nan_to_num(limits.divergence), ~limits.ok, ~limits.stable))
     best = order[0]

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,10 @@ from jaxtyping import PRNGKeyArray
 
 from ..errors import ComputationError, InputError, suggestion
 from ..io.tables import read_table
+from ..kernels.hardware import cores
+from ..kernels.threads import in_order
 from ..model.arrays import checked_count, checked_key, require, resolve_dtype
+from ..simulation.ensemble.progress import reporting
 from .contingency import MAX_CELLS, Contingency, tabulate
 from .formula import Term, read_formula
 from .table_fit import TableFit
@@ -115,19 +119,18 @@ def fit_contingency(
     key: PRNGKeyArray | None,
     progress: bool,
 ) -> TableFit:
-    from rich.console import Console
-    from rich.progress import track
-
     if starts is None:
         starts = 1 if table.patterns.all() else 4 if table.patterns.any(axis=0).all() else 16
     starts = checked_count("starts", starts, 10**5)
     key = jax.random.key(0) if key is None else checked_key(key)
     network, coding = TableNetwork(table, terms), Coding(table, terms)
     normals = np.asarray(jax.random.normal(key, (starts, network.count)))
-    console = Console(stderr=True)
-    hidden = not (progress and (console.is_terminal or console.is_jupyter))
-    normals = track(normals, "Running starts", console=console, transient=True, disable=hidden)
-    ends = [network.run(network.random_start(normal)) for normal in normals]
+    ends, runs = [], in_order(network.run, map(network.random_start, normals), cores())
+    # Each start steers its own stages from Python, so starts share the cores but not a batch.
+    with closing(runs), reporting(starts, progress) as advance:
+        for end in runs:
+            ends.append(end)
+            advance(1)
     if not any(end.converged for end in ends):
         raise ComputationError(
             f"the network did not settle from any of {starts} starts (its least imbalance was "

@@ -17,6 +17,8 @@ from jax.interpreters import mlir
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array
 
+from .hardware import on_cpu
+
 _MARK = "mhlo.frontend_attributes"
 # XLA hands these to libraries or other emitters, which it cannot call from within a kernel.
 _ELSEWHERE = {
@@ -29,7 +31,9 @@ MAX_REDUCED = 2048  # and reductions of more numbers than this
 def register_fused(primitive: Primitive, function: Callable[..., Sequence[Array]]) -> None:
     """Lower `primitive` to `function`: on a CPU as one kernel, if all that it does allows."""
 
-    def on_cpu(context: Any, *arguments: Any, **parameters: Any) -> Sequence:
+    def as_one_kernel(context: Any, *arguments: Any, **parameters: Any) -> Sequence:
+        if not on_cpu():
+            return mlir.lower_fun(function)(context, *arguments, **parameters)
         closed = jax.make_jaxpr(lambda *x: function(*x, **parameters))(*context.avals_in)
         # A host callback whose result is unused would still keep the program out of the cache.
         jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
@@ -43,7 +47,7 @@ def register_fused(primitive: Primitive, function: Callable[..., Sequence[Array]
         return results
 
     mlir.register_lowering(primitive, mlir.lower_fun(function))
-    mlir.register_lowering(primitive, on_cpu, platform="cpu")
+    mlir.register_lowering(primitive, as_one_kernel, platform="cpu")
 
 
 def _as_kernel(function: Callable, outputs: Sequence, *arguments: Array) -> Sequence[Array]:

@@ -11,6 +11,7 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 from .fusion import MAX_REDUCED
+from .hardware import on_cpu
 
 
 def loop(count: int, body: Callable[[Any, Any], Any], carry: Any) -> Any:
@@ -19,7 +20,7 @@ def loop(count: int, body: Callable[[Any, Any], Any], carry: Any) -> Any:
     On a CPU the loop stays rolled, which compiles sooner and runs as fast. On an accelerator
     each iteration would cost more kernel launches.
     """
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         return jax.lax.fori_loop(0, count, body, carry)
     for index in range(count):
         carry = jax.tree.map(computed_once, body(index, carry))
@@ -46,7 +47,7 @@ def _fold(pair: Callable, whole: Callable, rows: Array) -> Array:
     """A reduction over the rows. XLA's own would not be vectorised along the lanes."""
     if len(rows) <= 16:
         return reduce(pair, rows)
-    if jax.default_backend() != "cpu" or (rows[0].size < 8 and rows.size <= MAX_REDUCED):
+    if not on_cpu() or (rows[0].size < 8 and rows.size <= MAX_REDUCED):
         return whole(rows, axis=0)
     return jax.lax.fori_loop(1, len(rows), lambda i, total: pair(total, row(rows, i)), rows[0])
 

@@ -15,7 +15,10 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float
 from scipy import sparse
 
+from .hardware import on_cpu
 from .schedule import Indices, Schedule, batch_last, schedule
+
+_MOST_PADDING = 8
 
 
 class SparseTensor:
@@ -51,6 +54,17 @@ class SparseTensor:
     def is_selection(self) -> bool:
         """Whether each row of the result has one term, in order."""
         return np.array_equal(self.indices[0], np.arange(self.shape[0]))
+
+    @cached_property
+    def terms_by_row(self) -> np.ndarray | None:
+        """Each row's terms, padded with the index past the last. None if padding would dominate."""
+        targets = self.indices[0]
+        counts, order = np.bincount(targets, minlength=self.shape[0]), np.argsort(targets)
+        if counts.max() * len(counts) > _MOST_PADDING * len(targets) + len(counts):
+            return None
+        table = np.full((len(counts), counts.max()), len(targets))
+        table[np.arange(counts.max()) < counts[:, None]] = order
+        return table
 
 
 class SparseMatrix:
@@ -95,13 +109,16 @@ def _evaluate(*operands: Array, tensor: SparseTensor) -> list[Array]:
     lanes, (targets, *indices) = result.shape[1:], tensor.indices
     if len(targets) == 0 or result.size == 0:
         return [jnp.zeros(result.shape, result.dtype)]
-    if jax.default_backend() == "cpu" and not tensor.is_selection:
+    if on_cpu() and not tensor.is_selection:
         return [tensor.schedule(jnp.zeros(result.shape, result.dtype), *operands)]
     terms = reduce(operator.mul, map(take, operands, indices))
     if np.any(tensor.weights != 1):
         terms = terms * tensor.weights.astype(result.dtype).reshape(-1, *[1] * len(lanes))
     if tensor.is_selection:
         return [terms]
+    if (table := tensor.terms_by_row) is not None:
+        # Gathers and a sum fuse into one kernel. A scatter would add atomically, in any order.
+        return [take(jnp.concatenate([terms, jnp.zeros_like(terms[:1])]), table).sum(1)]
     return [jax.ops.segment_sum(terms, targets, tensor.shape[0], mode="promise_in_bounds")]
 
 

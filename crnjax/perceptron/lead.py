@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..simulation import ODE
+from ..simulation import ODE, ensemble
 from .cell import GenePerceptron
 from .switch import run_switch
 
@@ -38,7 +38,7 @@ def rescaled(unit_lead: UnitLead, cell: GenePerceptron, inputs: Array) -> Float[
     """The decision depends only on w·x/|T|, so one derivative serves for all the numbers."""
     side = jnp.where(cell.threshold < 0, -1.0, 1.0)
     scale = side * cell.threshold + 1e-7  # the threshold may be zero
-    return scale * jax.vmap(unit_lead, (0, None))(inputs @ cell.weights / scale, side)
+    return scale * ensemble(unit_lead, inputs @ cell.weights / scale, args=(side,))
 
 
 def with_forward_derivative(unit_lead: UnitLead) -> UnitLead:

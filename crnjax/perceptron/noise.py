@@ -2,18 +2,17 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ..errors import InputError
 from ..model.arrays import checked, checked_count, checked_key
+from ..simulation import ensemble
 from ..simulation.failure import raise_on_failure
+from ..simulation.reduce import Moments, Summary
 from .arguments import checked_choice, checked_examples, checked_variances, elementwise, nan_unless
 from .cell import GenePerceptron
-
-_CHUNK = 2**14
 
 
 class Estimate(NamedTuple):
@@ -71,14 +70,15 @@ def sample_accuracy(
             weighted sum with the threshold.
         throw: whether a cell that has not settled raises, or makes the estimate NaN.
     """
-    estimate = _sample(
+    arguments = (
         checked_cell(cell),
         checked("true_threshold", true_threshold, ()),
         checked_variances(variance),
-        checked_key(key),
-        checked_count("samples", samples, 10**9),
         checked_choice("through", through, ("circuit", "ideal")),
     )
+    samples = checked_count("samples", samples, 10**9)
+    right = ensemble(_is_right, samples, key=checked_key(key), args=arguments, reduce=Moments())
+    estimate = _estimate(right, samples)
     cause = (
         "some cells have not settled: the variance is negative, or their weighted sum equals the "
         "threshold to within rounding; throw=False counts them"
@@ -86,37 +86,30 @@ def sample_accuracy(
     return raise_on_failure(estimate, [(estimate.unsettled.any(), cause)]) if throw else estimate
 
 
-@eqx.filter_jit
-def _sample(
-    cell: GenePerceptron,
-    true_threshold: Array,
-    variance: Array,
-    key: PRNGKeyArray,
-    samples: int,
-    through: str,
-) -> Estimate:
-    chunks = -(-samples // _CHUNK)
-    size = -(-samples // chunks)
+def _is_right(
+    key: PRNGKeyArray, cell: GenePerceptron, true_threshold: Array, variance: Array, through: str
+) -> Float[Array, "*batch"]:
+    """For one input, at each variance: 1 or 0, or NaN if the cell has not settled."""
+    input_key, noise_key = jax.random.split(key)
+    x = jax.random.uniform(input_key, cell.weights.shape)
 
-    def count(variance: Array, chunk: Array) -> Int[Array, "2"]:
-        input_key, noise_key = jax.random.split(jax.random.fold_in(key, chunk))
-        inputs = jax.random.uniform(input_key, (size, len(cell.weights)))
-        noisy = with_noise(inputs, variance, noise_key)
+    def is_right(variance: Array) -> Array:
+        noisy = with_noise(x, variance, noise_key)
         if through == "circuit":
-            answers = cell.classify(noisy, throw=False)
+            answer = cell.classify(noisy, throw=False)
         else:
-            margins = noisy @ cell.weights - cell.threshold
-            answers = nan_unless(~jnp.isnan(margins), margins > 0)
-        right = answers == (inputs @ cell.weights > true_threshold)
-        wanted = chunk * size + jnp.arange(size) < samples
-        return jnp.stack([(right & wanted).sum(), (jnp.isnan(answers) & wanted).sum()])
+            margin = noisy @ cell.weights - cell.threshold
+            answer = jnp.where(jnp.isnan(margin), jnp.nan, margin > 0)
+        return jnp.where(jnp.isnan(answer), jnp.nan, answer == (x @ cell.weights > true_threshold))
 
-    def estimate(variance: Array) -> Estimate:
-        right, unsettled = jax.lax.map(lambda i: count(variance, i), jnp.arange(chunks)).sum(0)
-        mean = nan_unless(unsettled == 0, right / samples)
-        return Estimate(mean, jnp.sqrt(mean * (1 - mean) / max(samples - 1, 1)), unsettled)
+    return elementwise(is_right, variance, chunk=1)
 
-    return elementwise(estimate, variance, chunk=1)
+
+@jax.jit
+def _estimate(right: Summary, samples: Int[Array, ""]) -> Estimate:
+    # Rounding to a count makes the share exact, however the samples were divided.
+    mean = nan_unless(right.failed == 0, jnp.round(right.mean * samples) / samples)
+    return Estimate(mean, jnp.sqrt(mean * (1 - mean) / jnp.maximum(samples - 1, 1)), right.failed)
 
 
 def score(

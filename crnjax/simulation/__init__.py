@@ -1,6 +1,6 @@
 """Running models: trajectories, steady states and ensembles."""
 
-from . import inputs
+from . import inputs, reduce
 from .continuation import Branch, branch
 from .ensemble import ensemble
 from .expectation import Expectation, expectation, gradient
@@ -27,6 +27,7 @@ __all__ = [
     "gradient",
     "inputs",
     "linear_noise",
+    "reduce",
     "simulate",
     "steady_state",
 ]

@@ -1,5 +1,6 @@
 """`expectation`: the mean of a function of random paths, with an unbiased gradient."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..network import Network
 from ..network.expression import names, nodes
 from .clock import is_jump
 from .ensemble import ensemble
+from .ensemble.progress import reporting
 from .inputs import AbstractInput
 from .simulate import checked_run, raise_for, solve
 from .solution import Solution
@@ -92,7 +94,8 @@ def expectation(
     keys = jax.random.split(checked_key(key), checked_samples(samples))
     # Paths are compiled apart from `fn`, which is often a new function at every call.
     size = max(1, min(samples, 2**24 // (len(arguments[2]) * len(arguments[0].species))))
-    parts = [_evaluated(fn, keys[i : i + size], arguments) for i in range(0, samples, size)]
+    with reporting(samples):
+        parts = [_evaluated(fn, keys[i : i + size], arguments) for i in range(0, samples, size)]
     values, weights, failures = jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
     estimate = estimated(values, weights, failures == 0)
     return raise_for(estimate, failures.max()) if throw else estimate
@@ -106,29 +109,23 @@ def checked_samples(samples: Any) -> int:
 
 def _path(key: PRNGKeyArray, model: Model, *arguments: Any) -> tuple:
     solution, failure, weight = solve(model, *arguments, key=key, scored=True)
-    return (
-        solution.ys,
-        solution.ok,
-        solution.result,
-        solution.stats,
-        solution.values,
-        weight,
-        failure,
-    )
+    # What all paths share is not stored for each.
+    return dataclasses.replace(solution, model=None, ts=None, volume=None), weight, failure
 
 
 def _evaluated(fn: Callable, keys: PRNGKeyArray, arguments: tuple) -> tuple:
     model, _, ts, method, _ = arguments
-    *paths, weights, failures = ensemble(_path, keys, args=arguments)
+    paths, weights, failures = ensemble(_path, keys, args=arguments)
+    shared = {"model": model, "ts": jnp.asarray(ts), "volume": jnp.asarray(method.volume)}
 
-    def value(path: list) -> PyTree:
-        solution = Solution(model, jnp.asarray(ts), *path, volume=jnp.asarray(method.volume))
-        return jax.tree.map(lambda x: jnp.asarray(x, float), fn(solution))
+    def value(path: Solution) -> PyTree:
+        result = fn(dataclasses.replace(path, **shared))
+        return jax.tree.map(lambda x: jnp.asarray(x, float), result)
 
     if isinstance(method, CLE) and (
         _has_threshold(model.network) or _jumps(jax.make_jaxpr(jax.vmap(value))(paths).jaxpr)
     ):
-        paths[0] = _not_along_paths(paths[0])
+        paths = dataclasses.replace(paths, ys=_not_along_paths(paths.ys))
     return jax.vmap(value)(paths), weights, failures
 
 

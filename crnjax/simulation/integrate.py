@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from ..errors import InputError
+from ..kernels.hardware import lanes_that_fit, on_cpu
 from ..kernels.lanes import Mode, lanewise, map_lanes
 from ..model import Model
 from ..model.kinetics import kinetics
@@ -83,16 +84,14 @@ def _solve_lanes(mode: Mode, model: Model, *args: Any) -> Run:
 
 
 def _chunk_width(mode: Mode, model: Model) -> int:
-    species, on_cpu = len(model.species), jax.default_backend() == "cpu"
+    species = len(model.species)
     multistep = prefers_bdf(ReactionSystem(model.network, model.values, model.values), species)
-    if not on_cpu:
-        width = 2**25 // (species**2 + 32 * species)
-    else:
-        width = 1 if multistep else min(136, max(32, 8 * (256 // species)))
-    if mode == "reverse":
-        recorded = RECORDED_STEPS * (species + 2) * (8 if multistep else 1)
-        width = min(width, (2**25 if on_cpu else 2**29) // recorded)
-    return max(1, width)
+    recorded = RECORDED_STEPS * (species + 2) * (8 if multistep else 1) * (mode == "reverse")
+    if not on_cpu():
+        # A step holds a few dense matrices, and a few dozen states.
+        return lanes_that_fit(model.y0.itemsize * (4 * species**2 + 128 * species + recorded))
+    width = 1 if multistep else min(136, max(32, 8 * (256 // species)))
+    return max(1, min(width, 2**25 // max(1, recorded)))
 
 
 def _solve_checked(mode: Mode, model: Model, t0: Array, ts: Array, *args: Any) -> Run:

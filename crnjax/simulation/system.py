@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..kernels.hardware import on_cpu
 from ..kernels.schedule import TERM_COST
 from ..model.kinetics import Kinetics, kinetics
 from ..network import Network
@@ -81,7 +82,7 @@ class ReactionSystem(AbstractSystem):
         # An accelerator would launch a kernel for each row of a table. In a single lane, only
         # a dense matrix gives the processor vectors to work on.
         small = self.is_tiny or (lanes == 1 and self.rank(size) <= MAX_INVERTED)
-        if small or jax.default_backend() != "cpu":
+        if small or not on_cpu():
             return Dense(self.rank(size))
         return _sparse_algebra(self.network)
 

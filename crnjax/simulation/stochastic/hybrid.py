@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ...errors import InputError, UnknownNameError
+from ...kernels.hardware import on_cpu
 from ...kernels.lanes import Mode, lanewise, map_lanes
 from ...kernels.rows import row, with_row
 from ...model import Model
@@ -98,7 +99,7 @@ class _State(NamedTuple):
 
 
 def _one_by_one(mode: Mode, *args: Any) -> tuple:
-    return map_lanes(_path, *args, width=1 if jax.default_backend() == "cpu" else 2**12)
+    return map_lanes(_path, *args, width=1 if on_cpu() else 2**12)
 
 
 def _path(

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from ...kernels.hardware import on_cpu
 from ...kernels.lanes import Mode, lanewise, map_lanes
 from ...kernels.sparse import SparseMatrix
 from ...model import Model
@@ -186,7 +187,7 @@ class _Stepper(diffrax.AbstractStepSizeController):
 
 
 def _in_chunks(mode: Mode, *args: Any) -> tuple:
-    return map_lanes(_path, mode, *args, width=128 if jax.default_backend() == "cpu" else 2**16)
+    return map_lanes(_path, mode, *args, width=128 if on_cpu() else 2**16)
 
 
 def _path(mode: Mode, rates: Any, counts: Counts, ts: Array, dt: Any, seed: Array) -> tuple:

@@ -11,6 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ...errors import InputError
+from ...kernels.hardware import lanes_that_fit, on_cpu
 from ...kernels.lanes import Mode, lanewise, map_lanes
 from ...kernels.rows import row, with_row
 from ...model import Model
@@ -172,12 +173,13 @@ def _paths(
 
 def _in_chunks(mode: Mode, network: Network, *args: Any) -> tuple:
     size = len(network.species) + len(network.reactions) // 32
-    on_cpu = jax.default_backend() == "cpu"
     return map_lanes(
         _path,
         network,
         *args,
-        width=max(8, min(128, 8 * (256 // size))) if on_cpu else 2**21 // size,
+        width=max(8, min(128, 8 * (256 // size)))
+        if on_cpu()
+        else lanes_that_fit(24 * BLOCK * size),
     )
 
 

@@ -1,0 +1,121 @@
+"""Running compiled programs on all cores. XLA gives a loop one thread, so each core gets a call."""
+
+import itertools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from .hardware import chosen_device, cores
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+# True within work that has been shared out already. JAX's caches tell the two cases apart.
+within_share = jax.make_user_context(False)
+
+# JAX runs at most this many programs at once on a device.
+_CALLS_PER_DEVICE = 32
+_lock, _blas_users, _blas_limit = threading.Lock(), 0, None
+
+
+def in_order(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Generator[Result, None, None]:
+    """`map` on a pool of threads, a few items ahead of its reader. Closing it drops the rest."""
+    if within_share.value:
+        yield from map(function, items)
+        return
+    x64, device = jax.config.jax_enable_x64, chosen_device()  # pyright: ignore[reportAttributeAccessIssue]
+
+    def call(item: Item) -> Result:
+        # The caller may have chosen these for its own thread alone.
+        with jax.enable_x64(x64), jax.default_device(device), within_share(True):
+            return function(item)
+
+    submitted = (_pool(threads).submit(call, item) for item in items)
+    pending: deque[Future[Result]] = deque()
+    with _single_threaded_blas():
+        try:
+            pending.extend(itertools.islice(submitted, 4 * threads))
+            while pending:
+                result = pending.popleft().result()
+                pending.extend(itertools.islice(submitted, 1))
+                yield result
+        finally:
+            for future in pending:
+                future.cancel()
+
+
+def compile_for_threads(
+    function: Callable[..., Sequence[Any]], shapes: Sequence[jax.ShapeDtypeStruct]
+) -> Callable[..., list[np.ndarray]]:
+    """`function` from NumPy arrays to NumPy arrays, safe to call from many threads at once."""
+
+    def compiled(device: Any) -> Any:
+        place = NamedSharding(Mesh([device], ("device",)), PartitionSpec())
+        placed = (jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place) for x in shapes)
+        with within_share(True):
+            return jax.jit(function, out_shardings=place).lower(*placed).compile()
+
+    turns = itertools.cycle([compiled(device) for device in _own_devices(cores())])
+    return lambda *arrays: [np.asarray(x) for x in next(turns)(*arrays)]
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "crnjax")
+
+
+@cache
+def _own_devices(cores: int) -> list[Any]:
+    """The CPU, through a client apart from JAX's, with threads to spare.
+
+    JAX's client has one helper thread for each core. In JAX 0.10 a batched LAPACK call occupies
+    one while it waits for others, so as many such calls as cores deadlock. A program that is
+    waiting for `in_order` can occupy them too. The environment is the only way to ask for more.
+    """
+    from jaxlib.xla_client import make_cpu_client
+
+    with _lock:
+        before, os.environ["PJRT_NPROC"] = os.environ.get("PJRT_NPROC"), str(4 * cores + 1)
+        try:
+            count = -(-cores // _CALLS_PER_DEVICE)
+            return make_cpu_client(asynchronous=False, num_devices=count).devices()
+        finally:
+            if before is None:
+                del os.environ["PJRT_NPROC"]
+            else:
+                os.environ["PJRT_NPROC"] = before
+
+
+@contextmanager
+def _single_threaded_blas() -> Iterator[None]:
+    """BLAS would start threads on every core for each of ours, and they would spin for turns."""
+    global _blas_users, _blas_limit
+    with _lock:
+        _blas_users += 1
+        if _blas_users == 1:
+            _blas_limit = _blas().limit(limits=1)
+    try:
+        yield
+    finally:
+        with _lock:
+            _blas_users -= 1
+            if _blas_users == 0 and _blas_limit is not None:
+                _blas_limit.restore_original_limits()
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  # loads the LAPACK that JAX calls
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
