@@ -242,7 +242,8 @@ def _transpose(
     return _replaced([None] * len(arrays), linear, gradients)
 
 
-def _prune(wanted: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _prune(wanted: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+    equation = rest[-1]  # JAX 0.12 passes more before it
     if not any(wanted):
         return [False] * len(equation.invars), None
     program, split = equation.params["program"], equation.params["split"]

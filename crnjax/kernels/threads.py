@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import jax
@@ -58,15 +58,31 @@ def compile_for_threads(
     function: Callable[..., Sequence[Any]], shapes: Sequence[jax.ShapeDtypeStruct]
 ) -> Callable[..., list[np.ndarray]]:
     """`function` from NumPy arrays to NumPy arrays, safe to call from many threads at once."""
-
-    def compiled(device: Any) -> Any:
-        place = NamedSharding(Mesh([device], ("device",)), PartitionSpec())
-        placed = (jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place) for x in shapes)
-        with within_share(True):
-            return jax.jit(function, out_shardings=place).lower(*placed).compile()
-
-    turns = itertools.cycle([compiled(device) for device in _own_devices(cores())])
+    # It is compiled on the pool, so under the settings with which it will be called.
+    copies = in_order(partial(_on_device, function, shapes), _own_devices(cores()), cores())
+    turns = itertools.cycle(list(copies))
     return lambda *arrays: [np.asarray(x) for x in next(turns)(*arrays)]
+
+
+def _on_device(
+    function: Callable[..., Sequence[Any]], shapes: Sequence[jax.ShapeDtypeStruct], device: Any
+) -> Callable[..., Sequence[Any]]:
+    place = NamedSharding(Mesh([device], ("device",)), PartitionSpec())
+    jitted = jax.jit(function, in_shardings=place, out_shardings=place)
+    with jax.default_device(None):
+        compiled = jitted.lower(*shapes).compile()
+    first, warm = threading.Lock(), threading.Event()
+
+    def run(*arrays: np.ndarray) -> Sequence[Any]:
+        # `jitted` is quicker to call, but holds all other threads until its first call has ended.
+        if not (warm.is_set() or first.acquire(blocking=False)):
+            return compiled(*arrays)
+        with jax.default_device(None):
+            results = jitted(*arrays)
+        warm.set()
+        return results
+
+    return run
 
 
 @cache
