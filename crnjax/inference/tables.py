@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from jaxtyping import PRNGKeyArray
 
 from ..errors import ComputationError, InputError, suggestion
 from ..io.tables import read_table
+from ..kernels.blas import single_threaded_blas
 from ..kernels.hardware import cores
 from ..kernels.threads import in_order
 from ..model.arrays import checked_count, checked_key, require, resolve_dtype
@@ -125,9 +126,10 @@ def fit_contingency(
     key = jax.random.key(0) if key is None else checked_key(key)
     network, coding = TableNetwork(table, terms), Coding(table, terms)
     normals = np.asarray(jax.random.normal(key, (starts, network.count)))
-    ends, runs = [], in_order(network.run, map(network.random_start, normals), cores())
     # Each start steers its own stages from Python, so starts share the cores but not a batch.
-    with closing(runs), reporting(starts, progress) as advance:
+    ends, runs = [], in_order(network.run, map(network.random_start, normals), cores())
+    limit = single_threaded_blas if starts > 1 else nullcontext
+    with limit(), closing(runs), reporting(starts, progress) as advance:
         for end in runs:
             ends.append(end)
             advance(1)

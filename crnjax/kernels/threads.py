@@ -4,9 +4,9 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from .blas import calls_lapack, single_threaded_blas
 from .hardware import chosen_device, cores
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
@@ -23,7 +24,7 @@ within_share = jax.make_user_context(False)
 
 # JAX runs at most this many programs at once on a device.
 _CALLS_PER_DEVICE = 32
-_lock, _blas_users, _blas_limit = threading.Lock(), 0, None
+_environment_lock = threading.Lock()
 
 
 def in_order(
@@ -42,16 +43,15 @@ def in_order(
 
     submitted = (_pool(threads).submit(call, item) for item in items)
     pending: deque[Future[Result]] = deque()
-    with _single_threaded_blas():
-        try:
-            pending.extend(itertools.islice(submitted, 4 * threads))
-            while pending:
-                result = pending.popleft().result()
-                pending.extend(itertools.islice(submitted, 1))
-                yield result
-        finally:
-            for future in pending:
-                future.cancel()
+    try:
+        pending.extend(itertools.islice(submitted, 4 * threads))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(itertools.islice(submitted, 1))
+            yield result
+    finally:
+        for future in pending:
+            future.cancel()
 
 
 def compile_for_threads(
@@ -61,25 +61,27 @@ def compile_for_threads(
     # It is compiled on the pool, so under the settings with which it will be called.
     copies = in_order(partial(_on_device, function, shapes), _own_devices(cores()), cores())
     turns = itertools.cycle(list(copies))
-    return lambda *arrays: [np.asarray(x) for x in next(turns)(*arrays)]
+    return lambda *arrays: next(turns)(*arrays)
 
 
 def _on_device(
     function: Callable[..., Sequence[Any]], shapes: Sequence[jax.ShapeDtypeStruct], device: Any
-) -> Callable[..., Sequence[Any]]:
+) -> Callable[..., list[np.ndarray]]:
     place = NamedSharding(Mesh([device], ("device",)), PartitionSpec())
     jitted = jax.jit(function, in_shardings=place, out_shardings=place)
     with jax.default_device(None):
-        compiled = jitted.lower(*shapes).compile()
+        lowered = jitted.lower(*shapes)
+        compiled = lowered.compile()
+    limit = single_threaded_blas if calls_lapack(lowered) else nullcontext
     first, warm = threading.Lock(), threading.Event()
 
-    def run(*arrays: np.ndarray) -> Sequence[Any]:
+    def run(*arrays: np.ndarray) -> list[np.ndarray]:
         # `jitted` is quicker to call, but holds all other threads until its first call has ended.
-        if not (warm.is_set() or first.acquire(blocking=False)):
-            return compiled(*arrays)
-        with jax.default_device(None):
-            results = jitted(*arrays)
-        warm.set()
+        call = jitted if warm.is_set() or first.acquire(blocking=False) else compiled
+        with jax.default_device(None), limit():
+            results = list(map(np.asarray, call(*arrays)))
+        if call is jitted:
+            warm.set()
         return results
 
     return run
@@ -100,7 +102,7 @@ def _own_devices(cores: int) -> list[Any]:
     """
     from jaxlib.xla_client import make_cpu_client
 
-    with _lock:
+    with _environment_lock:
         before, os.environ["PJRT_NPROC"] = os.environ.get("PJRT_NPROC"), str(4 * cores + 1)
         try:
             count = -(-cores // _CALLS_PER_DEVICE)
@@ -110,28 +112,3 @@ def _own_devices(cores: int) -> list[Any]:
                 del os.environ["PJRT_NPROC"]
             else:
                 os.environ["PJRT_NPROC"] = before
-
-
-@contextmanager
-def _single_threaded_blas() -> Iterator[None]:
-    """BLAS would start threads on every core for each of ours, and they would spin for turns."""
-    global _blas_users, _blas_limit
-    with _lock:
-        _blas_users += 1
-        if _blas_users == 1:
-            _blas_limit = _blas().limit(limits=1)
-    try:
-        yield
-    finally:
-        with _lock:
-            _blas_users -= 1
-            if _blas_users == 0 and _blas_limit is not None:
-                _blas_limit.restore_original_limits()
-
-
-@cache
-def _blas() -> Any:
-    import scipy.linalg  # noqa: F401  # loads the LAPACK that JAX calls
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")

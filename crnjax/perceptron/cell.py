@@ -174,7 +174,7 @@ def _decide(
 ) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
     """Whether the output is on, and whether it has settled."""
     cell, x, time = jax.lax.stop_gradient((cell, x, time))
-    pulse = jnp.abs(cell.weights) @ jnp.abs(x) + jnp.abs(cell.threshold)
+    pulse = jnp.abs(cell.weights * x).sum() + jnp.abs(cell.threshold)
     if time is None:
         time = _SETTLING_TIME + jnp.log(jnp.maximum(pulse, 1))
     solution = run_switch(switch_of(cell, x), time[None], throw=False)
@@ -184,5 +184,5 @@ def _decide(
     # would the trace that the upstream genes express when off, once the pulse has sunk to it.
     leak = math.exp(-STEEPNESS) * jnp.abs(cell.weights).sum() * jnp.maximum(pulse, 1)
     resolution = 64 * (jnp.finfo(x.dtype).eps * jnp.maximum(pulse, 1e-2) + leak)
-    resolved = jnp.abs(cell.weights @ x - cell.threshold) > resolution
+    resolved = jnp.abs((cell.weights * x).sum() - cell.threshold) > resolution
     return output > 0.5, resolved & (jnp.abs(output - rival) > 1 - _SETTLED_WITHIN)

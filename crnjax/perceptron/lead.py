@@ -10,12 +10,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..kernels.hardware import devices, on_cpu
 from ..simulation import ODE, ensemble
 from .cell import GenePerceptron
 from .switch import run_switch
 
 # Fixed steps make the lead a smooth function, and cannot change its sign.
 READING_TIME, READING_STEP = 0.2, 0.1
+_CHUNK = 2048
 
 # The lead of a cell with one input of weight 1, from that input and a threshold of ±1.
 UnitLead = Callable[[Array, Array], Array]
@@ -38,7 +40,10 @@ def rescaled(unit_lead: UnitLead, cell: GenePerceptron, inputs: Array) -> Float[
     """The decision depends only on w·x/|T|, so one derivative serves for all the numbers."""
     side = jnp.where(cell.threshold < 0, -1.0, 1.0)
     scale = side * cell.threshold + 1e-7  # the threshold may be zero
-    return scale * ensemble(unit_lead, inputs @ cell.weights / scale, args=(side,))
+    # These runs are so short that only thousands of them repay a thread.
+    chunk = min(_CHUNK, -(-len(inputs) // len(devices()))) if on_cpu() else None
+    totals = inputs @ cell.weights / scale
+    return scale * ensemble(unit_lead, totals, args=(side,), chunk_size=chunk)
 
 
 def with_forward_derivative(unit_lead: UnitLead) -> UnitLead:

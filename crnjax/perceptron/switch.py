@@ -13,6 +13,7 @@ import numpy as np
 from ..simulation import ODE, Solution, simulate
 from ..simulation.simulate import model_and_method
 from ..solvers import Dopri5
+from ..solvers.roots import dot
 from .circuit import GeneCircuit
 
 
@@ -20,13 +21,13 @@ def with_one_source(circuit: GeneCircuit) -> GeneCircuit:
     """Three genes, the last two of which behave as the last two of a perceptron's circuit."""
     upstream, toggle = circuit.interactions[:-2, -2:], circuit.interactions[-2:, -2:]
     resting = jax.nn.sigmoid(-circuit.steepness * circuit.thresholds[:-2])
-    drives = (circuit.start[:-2] - resting) @ upstream
+    drives = dot(circuit.start[:-2] - resting, upstream)
     # With links of at most 1, an error in the source is no worse than one in the other genes.
     level = jax.lax.stop_gradient(jnp.maximum(jnp.abs(drives).max(), 1))
     never_on = jnp.full(1, 4, drives.dtype)
     return GeneCircuit(
         jnp.pad(jnp.vstack([drives / level, toggle]), ((0, 0), (1, 0))),
-        thresholds=jnp.append(never_on, circuit.thresholds[-2:] - resting @ upstream),
+        thresholds=jnp.append(never_on, circuit.thresholds[-2:] - dot(resting, upstream)),
         start=jnp.append(level, circuit.start[-2:]),
         steepness=circuit.steepness,
         turnover=circuit.turnover,

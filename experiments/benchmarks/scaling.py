@@ -1,13 +1,16 @@
-"""How time and memory grow with the work, and what the first call costs.
+"""How time and memory grow with the cores and with the work, and what the first call costs.
 
-python -m experiments.benchmarks.scaling
+python -m experiments.benchmarks.scaling [cores | size | first-calls] [--shrink FACTOR]
 """
 
+import argparse
 import itertools
+import json
+import os
 import resource
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +20,10 @@ import crnjax as crn
 from crnjax.inference import load_example
 
 from .em_networks import final_state, random_starts
+from .networks import OREGONATOR
 from .timing import duration, measure, print_table, set_up
+
+Jobs = Iterator[tuple[str, Callable[[], object]]]
 
 
 def latent_classes(items: int) -> crn.EM:
@@ -32,18 +38,91 @@ def latent_classes(items: int) -> crn.EM:
     )
 
 
-def jobs() -> Iterator[tuple[str, object]]:
-    die, abo = load_example("example9").em.model, load_example("abo").em
-    for count in (10**5, 10**6):
-        starts = jnp.asarray(random_starts(count, frequencies=False))
-        yield (
-            f"`ensemble`, {count:,} runs of Example 9",
-            lambda s=starts: crn.ensemble(final_state, s, args=(die,)),
-        )
-    if jax.default_backend() == "cpu":
-        print(f"| Peak memory of the process so far | | {peak_megabytes():.0f} MB |")
-    del starts
+def parallel_jobs(shrink: int) -> Jobs:
+    die, key = load_example("example9").em.model, jax.random.key(0)
+    starts, count = jnp.asarray(random_starts(10**5 // shrink, False)), 10**5 // shrink
+    yield f"{count:,} runs of Example 9", lambda: crn.ensemble(final_state, starts, args=(die,))
+    few = starts[:16]
+    yield "16 runs of Example 9", lambda: crn.ensemble(final_state, few, args=(die,))
 
+    def total(model: crn.Model) -> jax.Array:
+        return crn.ensemble(final_state, starts[: count // 10], args=(model,))[:, 0].sum()
+
+    gradient = jax.jit(jax.grad(total))
+    yield f"`jit(grad)` of {count // 10:,} runs of Example 9", lambda: gradient(die)
+
+    oregonator, scales = crn.parse(OREGONATOR), np.linspace(1, 1.5, 256)
+
+    def oscillate(scale: jax.Array) -> jax.Array:
+        return crn.simulate(oregonator.replace(y0=scale * oregonator.y0), [360.0]).ys
+
+    yield "256 Oregonators", lambda: crn.ensemble(oscillate, scales)
+    yield (
+        f"`expectation`, {count // 10:,} SSA paths",
+        lambda: crn.expectation(
+            lambda x: x.ys, die, [20.0], crn.SSA(), key=key, samples=count // 10
+        ),
+    )
+    classes, cell = latent_classes(4), crn.GenePerceptron([0.7, 0.7], 1.3)
+    yield "`fit`, 32 starts, latent classes, 32 outcomes", lambda: classes.fit(key=key).theta
+    yield (
+        f"`sample_accuracy`, {count // 2:,} cells",
+        lambda: crn.perceptron.sample_accuracy(cell, 1.0, 0.1, key=key, samples=count // 2),
+    )
+
+
+def cores(shrink: int) -> None:
+    """Each number of cores gets a new process, as XLA counts them only once."""
+    allowed, timings = sorted(os.sched_getaffinity(0)), []
+    counts = sorted({1, min(2, len(allowed)), len(allowed)})
+    for count in counts:
+        os.sched_setaffinity(0, allowed[:count])
+        command = [sys.executable, "-m", __spec__.name, "child", "--shrink", str(shrink)]
+        printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        timings.append(json.loads(printed.splitlines()[-1]))
+    os.sched_setaffinity(0, allowed)
+    print_table(
+        ["Job", "1 core", *(x for n in counts[1:] for x in (f"{n} cores", "Speed-up"))],
+        (
+            [name, duration(one)]
+            + [x for t in timings[1:] for x in (duration(t[name]), f"{one / t[name]:.2f}")]
+            for name, one in timings[0].items()
+        ),
+    )
+
+
+def child(shrink: int) -> None:
+    print(json.dumps({name: measure(run, 2, 0.3).warm for name, run in parallel_jobs(shrink)}))
+
+
+def size(shrink: int) -> None:
+    decay, method = crn.parse("X -> [k]; k = 1; X = 1"), crn.ODE(rtol=1e-4)
+
+    def final(key: jax.Array) -> jax.Array:
+        model = decay.replace({"k": jax.random.uniform(key)})
+        return crn.simulate(model, [1.0], method)["X"][0]
+
+    def run(count: int) -> tuple:
+        reductions = crn.reduce.Moments(), crn.reduce.Histogram(100, (0, 1))
+        return crn.ensemble(final, count, key=jax.random.key(0), reduce=reductions)
+
+    def rows() -> Iterator[list[str]]:
+        before = np.nan
+        for count in (10**6 // shrink, 10**7 // shrink, 10**8 // shrink):
+            timing = measure(lambda count=count: run(count), 1 if np.isnan(before) else 0)
+            moments, ratio, before = timing.result[0], timing.warm / before, timing.warm
+            yield [
+                f"{count:,}", duration(timing.warm), "" if np.isnan(ratio) else f"{ratio:.1f}",
+                f"{peak_megabytes():.0f} MB",
+                f"{abs(moments.mean - (1 - np.exp(-1))) / moments.stderr:.1f}",
+            ]  # fmt: skip
+
+    headings = ["Decays, reduced", "Time", "Over the row above", "Peak memory"]
+    print_table([*headings, "Error of the mean, in standard errors"], rows())
+
+
+def single_jobs() -> Jobs:
+    die, abo = load_example("example9").em.model, load_example("abo").em
     yield "`simulate`, one run of Example 9", lambda: crn.simulate(die, [10.0])
     decay = crn.parse("A ->; A = 1")
     for count in (10**4, 10**5):
@@ -56,18 +135,24 @@ def jobs() -> Iterator[tuple[str, object]]:
     yield "`steady_state`, Example 9", lambda: crn.steady_state(die)
     yield "`solve`, ABO", abo.solve
     resamples = np.random.default_rng(0).multinomial(521, abo.observed / 521, 1000)
-    bootstrap = jax.jit(jax.vmap(lambda counts: abo.replace(observed=counts).solve().theta))
-    yield "`solve`, 1,000 bootstrap samples of ABO", lambda: bootstrap(resamples)
+
+    def estimate(counts: jax.Array) -> jax.Array:
+        return abo.replace(observed=counts).solve().theta
+
+    yield "`solve`, 1,000 bootstrap samples of ABO", lambda: crn.ensemble(estimate, resamples)
     for items in (4, 7):
         yield f"`solve`, latent classes, {2 ** (items + 1)} outcomes", latent_classes(items).solve
-    small = latent_classes(4)
-    yield "`fit`, 32 starts, latent classes, 32 outcomes", lambda: small.fit(key=jax.random.key(0))
-    if jax.default_backend() == "cpu":
-        command = [sys.executable, "-m", "crnjax", "em", "--example", "abo"]
-        yield (
-            "`crnjax em --example abo`",
-            lambda: subprocess.run(command, check=True, capture_output=True).stdout,
-        )
+    command = [sys.executable, "-m", "crnjax", "em", "--example", "abo"]
+    yield (
+        "`crnjax em --example abo`",
+        lambda: subprocess.run(command, check=True, capture_output=True).stdout,
+    )
+
+
+def first_calls(_: int) -> None:
+    timings = ((name, measure(run, 2)) for name, run in single_jobs())
+    rows = ([name, duration(timing.first), duration(timing.warm)] for name, timing in timings)
+    print_table(["Job", "First call", "Warm"], rows)
 
 
 def peak_megabytes() -> float:
@@ -76,10 +161,17 @@ def peak_megabytes() -> float:
 
 
 def main() -> None:
+    parts = {"size": size, "cores": cores, "first-calls": first_calls, "child": child}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=parts, help="by default, size and cores")
+    parser.add_argument("--shrink", type=int, default=1, help="divides the sizes of the batches")
+    options = parser.parse_args()
+    if options.part != "first-calls":
+        os.environ["CRNJAX_ALL_CORES"] = "1"
     set_up()
-    timings = ((name, measure(run, 2)) for name, run in jobs())
-    rows = ([name, duration(timing.first), duration(timing.warm)] for name, timing in timings)
-    print_table(["Job", "First call", "Warm"], rows)
+    can_pin = hasattr(os, "sched_setaffinity")
+    for name in [options.part] if options.part else ["size", "cores"][: 1 + can_pin]:
+        parts[name](options.shrink)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,9 @@ def ensemble(
     """
     # Under `jit` every primitive gives a tracer, even if none of our arguments is one.
     traced = is_traced((fn, batch, args, key, computed_once(0.0)))  # pyright: ignore[reportArgumentType]
-    job, shared, columns, size = prepare(fn, batch, args, key, reduce, chunk_size)
+    job, shared, columns, size = prepare(
+        fn, batch, args, key, reduce, chunk_size, folder is not None
+    )
     if not (traced or is_traced(shared)):
         return run_sweep(job, shared, columns, size, folder, progress)
     if folder is not None:

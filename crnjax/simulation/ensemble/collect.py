@@ -19,9 +19,7 @@ _ALIGNMENT = 64
 
 
 class AbstractCollector(abc.ABC):
-    """Attributes:
-    done: the number of members so far.
-    """
+    """It holds the results of the first `done` members."""
 
     def __init__(self, job: Job):
         self.job, self.done = job, 0

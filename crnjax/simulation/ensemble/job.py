@@ -108,7 +108,7 @@ class Job:
 
 
 def prepare(
-    fn: Any, batch: Any, args: Any, key: Any, reduce: Any, chunk_size: Any
+    fn: Any, batch: Any, args: Any, key: Any, reduce: Any, chunk_size: Any, saved: bool
 ) -> tuple[Job, list[Any], list[Any], int]:
     """The job, the arrays that all members share, those of the batch, and its size."""
     if not callable(fn):
@@ -134,7 +134,9 @@ def prepare(
     ]
     shared = [x for x, is_array in zip(leaves, varies, strict=True) if is_array]
     fixed = tuple(None if is_array else x for x, is_array in zip(leaves, varies, strict=True))
-    member = _trace.eval_shape((structure, fixed, tuple(map(_type, shared)), layout, own))
+    # A single member that runs as it is leaves the cores to any ensemble within it.
+    is_share = within_share.value or size != 1 or chunk_size is not None or saved
+    member = _trace.eval_shape((structure, fixed, tuple(map(_type, shared)), layout, own, is_share))
 
     reductions, arrangement = jax.tree.flatten(reduce)
     if reduce is not None:
@@ -147,7 +149,7 @@ def prepare(
 @jax.jit(static_argnums=0)
 def _trace(signature: tuple) -> Member:
     """It is under `jit` only for the cache, which knows of JAX's settings."""
-    structure, fixed, shared, layout, own = signature
+    structure, fixed, shared, layout, own, is_share = signature
 
     def flat(shared: Sequence[Array], own: Sequence[Array]) -> PyTree:
         arrays = iter(shared)
@@ -160,7 +162,7 @@ def _trace(signature: tuple) -> Member:
     ]
     # By default a GPU would round the factors of a float32 product to 11 bits.
     precision = jax.config.jax_default_matmul_precision or "highest"  # pyright: ignore[reportAttributeAccessIssue]
-    with within_share(True), jax.default_matmul_precision(precision):
+    with within_share(is_share), jax.default_matmul_precision(precision):
         program, results = jax.make_jaxpr(flat, return_shape=True)(*shapes)
     return Member(program, jax.tree.structure(results))
 

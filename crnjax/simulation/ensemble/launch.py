@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from ...errors import ComputationError, InputError
 from ...kernels import hardware
+from ...kernels.blas import calls_lapack
 from ...kernels.programs import on_raw_arrays, raw, raw_shape
 from ...kernels.spread import AXIS, SPLIT, WHOLE, is_shared_out
 from ...kernels.threads import compile_for_threads, in_order, within_share
@@ -141,7 +142,7 @@ class _Program:
             shapes = [*shared, *(raw_shape(x, mesh.size) for x in own)]
             lowered = jax.jit(function, in_shardings=places).lower(*shapes)
             # See `kernels.threads` for the deadlock of LAPACK on JAX's own CPU devices.
-            if hardware.on_cpu() and "@lapack_" in lowered.as_text():
+            if hardware.on_cpu() and calls_lapack(lowered):
                 return None
             return lowered.compile()
 

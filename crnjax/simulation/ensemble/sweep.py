@@ -1,6 +1,6 @@
 """An ensemble outside all transformations, where it can show progress, stop and resume."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -14,7 +14,7 @@ from .collect import Fold, Stack
 from .folder import Folder
 from .identity import digest_of_inputs, digest_of_program
 from .job import Job
-from .launch import Launcher, naming_failures, quiet_callbacks, stays_on_device
+from .launch import Launcher, Part, naming_failures, quiet_callbacks, stays_on_device
 from .progress import reporting
 from .staged import run_whole
 from .width import chunk_width
@@ -25,38 +25,31 @@ def run_sweep(
 ) -> PyTree:
     width = chunk_width(job, size)
     if size == 0 or (width is None and path is None):
-        with quiet_callbacks(), naming_failures(0, size):
-            arrays = jax.block_until_ready(run_whole(job, size, shared, columns))
-        if not job.reductions:
-            return job.result(arrays)
-        collector = Fold(job)
-        collector.add(arrays, size)
-        return collector.result()
-
-    width, folder = width or size, None
+        return _at_once(job, shared, columns, size)
     together = hardware.hosts() > 1 and not is_shared_out()
     leads = not together or jax.process_index() == 0
+    width, folder = width or size, None
+    with hosts.agreeing(together) as terms:
+        on_device = path is None and not together and stays_on_device()
+        collector = Fold(job) if job.reductions else Stack(job, size, on_device)
+        inputs = (together or path is not None) and digest_of_inputs(job, shared, columns, size)
+        terms["functions, batches or arguments"] = [inputs, path is None]
+        terms["chunk sizes"] = width
+
     with ExitStack() as stack:
-        with hosts.agreeing(together) as terms:
-            on_device = path is None and not together and stays_on_device()
-            collector = Fold(job) if job.reductions else Stack(job, size, on_device)
-            if path is not None or together:
-                terms["function, batch or arguments"] = digest = digest_of_inputs(
-                    job, shared, columns, size
-                )
-            if path is not None:
-                identity = {"inputs": digest, "program": digest_of_program(job), "members": size}  # pyright: ignore[reportPossiblyUnboundVariable]
+        if path is not None:
+            # By agreeing above, the hosts also waited for the last save of any earlier sweep.
+            with hosts.agreeing(together) as terms:
+                identity = {"members": size, "inputs": inputs, "program": digest_of_program(job)}
                 folder = stack.enter_context(Folder(path, identity, width, collector, leads))
                 width = folder.width
-            terms["folders (all must see the same one)"] = [path is None, collector.done]
-            terms["chunk sizes"] = width
-            if collector.done < size:
-                launcher = Launcher(job, width, shared, columns, size)
-        if collector.done == size:
-            return collector.result()
+                terms["folders (all must see the same one)"] = [width, collector.done]
+
+        def run(firsts: Sequence[int]) -> Generator[Part, None, None]:
+            if firsts:
+                yield from Launcher(job, width, shared, columns, size).parts(firsts)
 
         firsts = range(collector.done, size, width)
-        run = launcher.parts  # pyright: ignore[reportPossiblyUnboundVariable]
         parts = stack.enter_context(closing(hosts.parts(run, firsts) if together else run(firsts)))
         advance = stack.enter_context(reporting(size, progress and leads, collector.done))
         for first, part in zip(firsts, parts, strict=True):
@@ -64,4 +57,14 @@ def run_sweep(
             advance(collector.done - first)
             if folder is not None:
                 folder.save_if_due()
+    return collector.result()
+
+
+def _at_once(job: Job, shared: Sequence[Any], columns: Sequence[Any], size: int) -> PyTree:
+    with quiet_callbacks(), naming_failures(0, size):
+        arrays = jax.block_until_ready(run_whole(job, size, shared, columns))
+    if not job.reductions:
+        return job.result(arrays)
+    collector = Fold(job)
+    collector.add(arrays, size)
     return collector.result()

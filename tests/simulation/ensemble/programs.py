@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import crnjax as crn
+from crnjax.perceptron.lead import lead
 
 parser = argparse.ArgumentParser()
 parser.add_argument("name")
@@ -107,6 +108,7 @@ def hosts():
         alone = crn.ensemble(jnp.negative, own, chunk_size=1)
     return sweeps() | {
         "seen": sorted(seen),
+        "tuning is sharded": "manual_computation" in jax.jit(lead).lower(cell, inputs).as_text(),
         "tuned": [tuned.circuit.weights, tuned.circuit.threshold, tuned.losses],
         "resumed": crn.ensemble(births, 4000, key=KEY, folder=options.folder),
         "mismatch": error_of(lambda: crn.ensemble(jnp.negative, own)),

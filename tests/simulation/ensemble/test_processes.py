@@ -65,8 +65,8 @@ def test_two_hosts_get_what_one_does(start, tmp_path):
         for name in ("slopes", "tuned"):
             for ours, expected in zip(got[name], alone[name], strict=True):
                 assert_allclose(ours, expected, rtol=1e-10)
-        assert got["sharded"] and got["resumed"] == alone["births"]
-        assert "different function, batch or arguments" in got["mismatch"]
+        assert got["sharded"] and got["tuning is sharded"] and got["resumed"] == alone["births"]
+        assert "different functions, batches or arguments" in got["mismatch"]
         assert got["alone"] == [-host - i for i in range(4)]
 
 
