@@ -17,7 +17,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from .blas import calls_lapack, single_threaded_blas
 from .hardware import chosen_device, cores
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # True within work that has been shared out already. JAX's caches tell the two cases apart.
 within_share = jax.make_user_context(False)

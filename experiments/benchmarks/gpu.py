@@ -102,6 +102,8 @@ def cases(members: int, dtype: type, method: crn.ODE) -> Iterator[Case]:
         explicit, slice(perceptron.OUTPUT, perceptron.OUTPUT + 1),
     )  # fmt: skip
 
+    if dtype is np.float32:
+        return  # the peer's Newton iteration stalls, so a comparison would say nothing
     starts = np.exp(random.uniform(-0.5, 0.5, (members, 1))) * [1, 0, 0]
     model = crn.parse(ROBERTSON, dtype=dtype)
     member = from_start(model, 1e4)
@@ -187,7 +189,7 @@ def events(members: int, limits: Limits) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--members", type=int, help="a million on a GPU, and 256 on a CPU")
-    parser.add_argument("--float32", action="store_true", help="the ODEs only, at rtol 1e-4")
+    parser.add_argument("--float32", action="store_true", help="the die and the perceptron, at rtol 1e-4")
     options = parser.parse_args()
     os.environ.update({FORCE_ACCELERATOR: "1", "CRNJAX_ALL_CORES": "1"})
     set_up()

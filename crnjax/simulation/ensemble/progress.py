@@ -38,10 +38,12 @@ class _Bar:
         self._done += members
         if time.monotonic() < self._due or self._done >= self._total:
             return
-        self._due = time.monotonic() + _REFRESH
-        if self._progress is None and not self._open():
-            self._due = float("inf")
-            return
+        is_open = self._progress is not None or self._open()
+        self._due = time.monotonic() + _REFRESH if is_open else float("inf")
+        if is_open:
+            self._draw()
+
+    def _draw(self) -> None:
         self._progress.update(self._progress.task_ids[0], completed=self._done)
         if self._cell is not None:
             self._cell.update(self._progress.make_tasks_table(self._progress.tasks))
