@@ -13,8 +13,8 @@ from jaxtyping import Array, ArrayLike, Float
 from scipy import sparse
 
 from ..kernels.sparse import SparseMatrix, stack
-from ..network import Network, Reaction
-from ..network.expression import count_leaves
+from ..network import Network, Operation, Reaction
+from ..network.expression import nodes
 from ..structure.stoichiometry import (
     StoichiometricSubspace,
     channels,
@@ -23,7 +23,7 @@ from ..structure.stoichiometry import (
     stoichiometric_subspace,
 )
 from .formulas import Formulas, State, Values
-from .rate_laws import Scope, evaluate
+from .rate_laws import Scope, evaluator, scope_of
 
 # Past these sizes, writing the field out costs more to compile than it saves.
 MAX_WRITTEN_TERMS, MAX_WRITTEN_SPECIES = 1500, 72
@@ -40,12 +40,15 @@ class Kinetics:
     """The fluxes and the vector field of one network. Get it from `kinetics`, which caches."""
 
     def __init__(self, network: Network):
+        assert network.is_bare, "compartments and rules would be left out"
         self.network = network
         self._stoichiometry = stoichiometric_matrix(network)
         self._changes, self._net = map(SparseMatrix, channels(network))
         factors = sum(len(reaction.reactants) for reaction in network.reactions)
         self.terms = len(network.species) + factors + self._stoichiometry.nnz
-        in_laws = sum(map(count_leaves, network.laws.values()))
+        in_laws = len(network.laws) + sum(
+            len(x.operands) - 1 for x in nodes(*network.laws.values()) if isinstance(x, Operation)
+        )
         self.written_out = (
             self.terms + in_laws <= MAX_WRITTEN_TERMS
             and len(network.species) <= MAX_WRITTEN_SPECIES
@@ -154,27 +157,21 @@ class Kinetics:
 
     def fluxes(self, values: Values, t: ArrayLike, y: State) -> Float[Array, "reactions *lanes"]:
         """The rate of every reaction."""
-        return self._formulas(values, t, y)[np.argsort(self._formulas.order)]
+        return self._formulas.in_order(values, t, y)
 
     def scope(self, values: Values, t: ArrayLike, y: State) -> Scope:
-        species, parameters = self.network.species_index, self.network.parameter_index
-
         # The reverse derivative of unstacking is one stack; that of indexing pads every row.
-        state, numbers = (jnp.unstack(x) if len(x) else x for x in (y, values))
-
-        def lookup(name: str) -> Array:
-            return state[species[name]] if name in species else numbers[parameters[name]]
-
-        return Scope(lookup, species.__contains__, jnp.asarray(t, y.dtype))
+        numbers = jnp.unstack(values) if len(values) and not self.network.has_code else values
+        return scope_of(self.network, numbers, jnp.asarray(t, y.dtype), jnp.unstack(y))
 
     def written_fluxes(self, values: Values, t: ArrayLike, y: State) -> list[Array]:
         """The fluxes one by one, which the compiler can fuse with their uses."""
         scope = self.scope(values, t, y)
-        lookup = scope.lookup
+        lookup, evaluate = scope.lookup, evaluator(scope)
 
         def flux(reaction: Reaction) -> Array:
             orders = reaction.reactants if reaction.mass_action else ()
             powers = (lookup(name) if n == 1 else lookup(name) ** n for name, n in orders)
-            return reduce(operator.mul, powers, evaluate(self.network.laws[reaction.rate], scope))
+            return reduce(operator.mul, powers, evaluate(self.network.laws[reaction.rate]))
 
         return list(map(flux, self.network.reactions))

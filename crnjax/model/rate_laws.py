@@ -2,14 +2,22 @@
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..network import Expression, Number, Operation, Symbol, Time
+from ..network import Expression, Network, Number, Operation, Symbol, Time
+from ..network.expression import Opaque, names
+
+
+def _factorial(x: Array) -> Array:
+    """Exact at whole numbers, which a condition may compare it with."""
+    value = jax.scipy.special.gamma(x + 1)
+    return value + jax.lax.stop_gradient(jnp.where(x % 1 == 0, jnp.round(value) - value, 0))
+
 
 # The other functions have the same names in `jax.numpy`.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -17,6 +25,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "*": lambda *factors: reduce(operator.mul, factors),
     "-": operator.neg,
     "/": operator.truediv,
+    "factorial": _factorial,
     "ln": jnp.log,
     "logistic": jax.nn.sigmoid,
     "max": lambda *values: reduce(jnp.maximum, values),
@@ -37,46 +46,84 @@ _CONDITIONS: dict[str, Callable[..., Any]] = {
 class Scope(NamedTuple):
     """What the leaves of an expression stand for."""
 
-    lookup: Callable[[str], Array]
+    lookup: Callable[[Any], Array]  # of a name; or of code, its weights
     is_species: Callable[[str], bool]
     time: Array
 
 
-def evaluate(expression: Expression, scope: Scope, clipped: bool = False) -> Array:
-    """The value of an expression; if `clipped`, negative species count as zero."""
-    match expression:
-        case Number(value):
-            return jnp.asarray(value, scope.time.dtype)
-        case Time():
-            return scope.time
-        case Symbol(name):
-            value = scope.lookup(name)
-            return jnp.where(value < 0, 0, value) if clipped and scope.is_species(name) else value
-        case Operation("^", (base, Number(whole))) if whole % 1 == 0 and abs(whole) < 2**31:
-            return evaluate(base, scope, clipped) ** int(whole)
-        case Operation("^", (base, exponent)):
-            return _real_power(base, evaluate(exponent, scope, clipped), scope, clipped)
-        case Operation("sqrt", (base,)):
-            return _real_power(base, evaluate(Number(0.5), scope), scope, clipped)
-        case Operation("if", (condition, then, otherwise)):
-            holds = evaluate(condition, scope, clipped) != 0
-            return jnp.where(
-                holds,
-                evaluate(then, _only_where(holds, scope), clipped),
-                evaluate(otherwise, _only_where(~holds, scope), clipped),
-            )
-        case Operation(name, operands):
-            return apply(name, *(evaluate(each, scope, clipped) for each in operands))
+def scope_of(network: Network, values: Any, t: Array, y: Any) -> Scope:
+    species, parameters = network.species_index, network.parameter_index
+
+    def lookup(name: str | Opaque) -> Array:
+        if isinstance(name, Opaque):
+            return values[weights_of(network, name)]
+        return y[species[name]] if name in species else values[parameters[name]]
+
+    return Scope(lookup, species.__contains__, t)
 
 
-def apply(name: str, *values: Array) -> Array:
+def weights_of(network: Network, code: Opaque) -> slice:
+    first = network.parameter_index.get(code.first, 0)
+    return slice(first, first + code.weights)
+
+
+def evaluate(expression: Expression, scope: Scope) -> Array:
+    return evaluator(scope)(expression)
+
+
+def evaluator(scope: Scope) -> Callable[[Expression], Array]:
+    """Gives the values of expressions, and works out a part that they share only once."""
+
+    @cache
+    def value(expression: Expression, clipped: bool = False) -> Array:
+        """If `clipped`, negative species count as zero."""
+        match expression:
+            case Number(number):
+                return jnp.asarray(number, scope.time.dtype)
+            case Time():
+                return scope.time
+            case Symbol(name):
+                x = scope.lookup(name)
+                return jnp.where(x < 0, 0, x) if clipped and scope.is_species(name) else x
+            case Operation("^", (base, Number(whole))) if whole % 1 == 0 and abs(whole) < 2**31:
+                return value(base, clipped) ** int(whole)
+            case Operation("^", (base, exponent)):
+                return real_power(base, value(exponent, clipped), clipped)
+            case Operation("sqrt", (base,)):
+                return real_power(base, value(Number(0.5), False), clipped)
+            case Operation("if", (condition, then, otherwise)):
+                holds = value(condition, clipped) != 0
+                branches: Any = (evaluator(only_where(x, scope)) for x in (holds, ~holds))
+                return jnp.where(
+                    holds, next(branches)(then, clipped), next(branches)(otherwise, clipped)
+                )
+            case Operation(Opaque() as code, operands):
+                inputs = jnp.broadcast_arrays(*(value(each, clipped) for each in operands))
+                function = jnp.vectorize(code.function, signature="(weights),(inputs)->(outputs)")
+                weights = jnp.moveaxis(scope.lookup(code), 0, -1)
+                return function(weights, jnp.stack(inputs, -1))[..., code.output]
+            case Operation(name, operands):
+                return apply(name, *(value(each, clipped) for each in operands))
+
+    def real_power(base: Expression, exponent: Array, clipped: bool) -> Array:
+        x = value(base, clipped)
+        if not clipped and any(map(scope.is_species, names(base))):
+            # Rounding can take a species just below zero. Clipping the species and not the base
+            # leaves a base that is truly negative, as in sqrt(1 - 2), to fail.
+            x = jnp.where((x < 0) & (exponent != jnp.round(exponent)), value(base, True), x)
+        return power(x, exponent)
+
+    return value
+
+
+def apply(name: Any, *values: Array) -> Array:
     """An operator or a function that needs no care at zero."""
     if name in _CONDITIONS:
         return _CONDITIONS[name](*values).astype(values[0].dtype)
     return (_OPERATIONS.get(name) or getattr(jnp, name))(*values)
 
 
-def _only_where(taken: Array, scope: Scope) -> Scope:
+def only_where(taken: Array, scope: Scope) -> Scope:
     """Keeps a NaN in the branch that is not taken out of reverse derivatives."""
 
     def guard(value: Array) -> Array:
@@ -93,16 +140,6 @@ def evaluate_constant(
         clock = jnp.asarray(time, dtype)
         scope = Scope(lambda name: jnp.asarray(lookup(name), dtype), lambda _: False, clock)
         return evaluate(expression, scope)
-
-
-def _real_power(base: Expression, exponent: Array, scope: Scope, clipped: bool) -> Array:
-    value = evaluate(base, scope, clipped)
-    if not clipped:
-        # Rounding can take a species just below zero. Clipping the species and not the base
-        # leaves a base that is truly negative, as in sqrt(1 - 2), to fail.
-        undefined = (value < 0) & (exponent != jnp.round(exponent))
-        value = jnp.where(undefined, evaluate(base, scope, clipped=True), value)
-    return power(value, exponent)
 
 
 @jax.custom_jvp
