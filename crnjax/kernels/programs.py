@@ -10,6 +10,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, jaxprs_in_params
 
 # A loop of unknown length is taken to turn this often.
 _TURNS = 100
+_IN_LIBRARIES = {"cholesky", "eig", "eigh", "fft", "lu", "qr", "svd", "triangular_solve"}
 
 
 def nanoseconds(jaxpr: Any) -> float:
@@ -36,6 +37,11 @@ def largest_bytes(jaxpr: Any) -> int:
 def calls_back(jaxpr: Any) -> bool:
     """Whether it may call Python, which is how a compiled program raises."""
     return any("callback" in equation.primitive.name for equation in _equations(jaxpr))
+
+
+def calls_library(jaxpr: Any) -> bool:
+    """Whether it has an operation that a CPU hands to a library with threads of its own."""
+    return any(equation.primitive.name in _IN_LIBRARIES for equation in _equations(jaxpr))
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:

@@ -20,7 +20,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from . import hardware
-from .programs import calls_back, nanoseconds, on_raw_arrays, raw, raw_shape, typed
+from .programs import calls_back, nanoseconds, raw, raw_shape, typed
 from .threads import compile_for_threads, in_order, within_share
 
 AXIS = "chunks"
@@ -120,7 +120,7 @@ def _in_turn(program: ClosedJaxpr, split: Sequence[bool], count: int, *arrays: A
 
 
 def _on_threads(program: ClosedJaxpr, split: Sequence[bool], count: int) -> Function:
-    run = compile_for_threads(on_raw_arrays(program), list(map(raw_shape, program.in_avals)))
+    run = compile_for_threads(program)
     x64 = jax.config.jax_enable_x64  # pyright: ignore[reportAttributeAccessIssue]
 
     def fill(_: Any, outputs: Sequence[Any], *inputs: Any) -> None:

@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import cache, partial
@@ -12,10 +12,13 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.stages import Lowered
 
 from .blas import calls_lapack, single_threaded_blas
 from .hardware import chosen_device, cores
+from .programs import calls_library, on_raw_arrays, raw_shape
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -55,25 +58,31 @@ def in_order(
             future.cancel()
 
 
-def compile_for_threads(
-    function: Callable[..., Sequence[Any]], shapes: Sequence[jax.ShapeDtypeStruct]
-) -> Callable[..., list[np.ndarray]]:
-    """`function` from NumPy arrays to NumPy arrays, safe to call from many threads at once."""
+def compile_for_threads(program: ClosedJaxpr) -> Callable[..., list[np.ndarray]]:
+    """The program on `raw` NumPy arrays, safe to call from many threads at once."""
+    count, devices = cores(), range(-(-cores() // _CALLS_PER_DEVICE))
     # It is compiled on the pool, so under the settings with which it will be called.
-    copies = in_order(partial(_on_device, function, shapes), _own_devices(cores()), cores())
-    turns = itertools.cycle(list(copies))
+    turns = itertools.cycle(list(in_order(partial(_on_device, program, count), devices, count)))
     return lambda *arrays: next(turns)(*arrays)
 
 
-def _on_device(
-    function: Callable[..., Sequence[Any]], shapes: Sequence[jax.ShapeDtypeStruct], device: Any
-) -> Callable[..., list[np.ndarray]]:
-    place = NamedSharding(Mesh([device], ("device",)), PartitionSpec())
-    jitted = jax.jit(function, in_shardings=place, out_shardings=place)
-    with jax.default_device(None):
-        lowered = jitted.lower(*shapes)
-        compiled = lowered.compile()
-    limit = single_threaded_blas if calls_lapack(lowered) else nullcontext
+def _on_device(program: ClosedJaxpr, cores: int, index: int) -> Callable[..., list[np.ndarray]]:
+    @cache
+    def lower(blocks: bool) -> tuple[Any, Lowered]:
+        device = _own_devices(cores, blocks)[index]
+        place = NamedSharding(Mesh([device], ("device",)), PartitionSpec())
+        jitted = jax.jit(
+            on_raw_arrays(program), in_shardings=place, out_shardings=place,
+            # The other cores are busy, so sharing a loop among them would only cost time.
+            compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
+        )  # fmt: skip
+        with jax.default_device(None):
+            return jitted, jitted.lower(*map(raw_shape, program.in_avals))
+
+    # What a solver calls shows only once it is lowered.
+    blocks = calls_library(program.jaxpr) or calls_lapack(lower(False)[1])
+    jitted, lowered = lower(blocks)
+    compiled, limit = lowered.compile(), single_threaded_blas if blocks else nullcontext
     first, warm = threading.Lock(), threading.Event()
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
@@ -94,17 +103,19 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 
 @cache
-def _own_devices(cores: int) -> list[Any]:
-    """The CPU, through a client apart from JAX's, with threads to spare.
+def _own_devices(cores: int, spare_threads: bool) -> list[Any]:
+    """The CPU, through a client apart from JAX's.
 
-    JAX's client has one helper thread for each core. In JAX 0.10 a batched LAPACK call occupies
-    one while it waits for others, so as many such calls as cores deadlock. A program that is
-    waiting for `in_order` can occupy them too. The environment is the only way to ask for more.
+    A client has one helper thread for each core, and a program that waits for `in_order` can
+    occupy those of JAX's own. In JAX 0.10 a batched LAPACK call also occupies one while it waits
+    for others, so as many such calls as cores deadlock. Spare threads prevent that, but slow other
+    work down. The environment is the only way to ask for them.
     """
     from jaxlib.xla_client import make_cpu_client
 
     with _environment_lock:
-        before, os.environ["PJRT_NPROC"] = os.environ.get("PJRT_NPROC"), str(4 * cores + 1)
+        before = os.environ.get("PJRT_NPROC")
+        os.environ["PJRT_NPROC"] = str(4 * cores + 1 if spare_threads else cores)
         try:
             count = -(-cores // _CALLS_PER_DEVICE)
             return make_cpu_client(asynchronous=False, num_devices=count).devices()

@@ -189,7 +189,7 @@ def events(members: int, limits: Limits) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--members", type=int, help="a million on a GPU, and 256 on a CPU")
-    parser.add_argument("--float32", action="store_true", help="the die and the perceptron, at rtol 1e-4")
+    parser.add_argument("--float32", action="store_true", help="two of the ODEs, at rtol 1e-4")
     options = parser.parse_args()
     os.environ.update({FORCE_ACCELERATOR: "1", "CRNJAX_ALL_CORES": "1"})
     set_up()

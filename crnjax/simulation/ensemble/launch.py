@@ -116,9 +116,10 @@ class _Program:
             return job.chunk(width, arrays[:shared], arrays[shared:-1], arrays[-1])
 
         shapes = [jax.ShapeDtypeStruct(*x) for x in (*types, ((2,), np.int32))]
-        self._function = on_raw_arrays(jax.make_jaxpr(chunk)(*shapes))
+        program = jax.make_jaxpr(chunk)(*shapes)
+        self._function = on_raw_arrays(program)
         self._shapes, self._shared = list(map(raw_shape, shapes)), shared
-        self.on_cores = lru_cache(lambda: compile_for_threads(self._function, self._shapes))
+        self.on_cores = lru_cache(lambda: compile_for_threads(program))
         self.on_device, self.sharded = lru_cache(self._on_device), lru_cache(self._sharded)
 
     def _on_device(self, device: Any) -> Callable[..., Part]:

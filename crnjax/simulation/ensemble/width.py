@@ -40,7 +40,8 @@ def chunk_width(job: Job, size: int) -> int | None:
 
 def _widest_for_a_core(job: Job, workers: int) -> int:
     """Short chunks balance the load and stop soon. But each takes a turn in Python, on one core."""
-    longer = 8 if job.reductions else 1
-    timely = _CHUNK_NANOSECONDS * max(1, workers / 4) / job.member.nanoseconds
+    longer = 4 if job.reductions else 1
+    stretch = 4 if workers == 1 else max(1, workers / 4)
+    timely = longer * stretch * _CHUNK_NANOSECONDS / job.member.nanoseconds
     width = min(max(_FEWEST_LANES, timely), _LARGE_BATCH * longer)
     return power_of_two_below(min(width, _CHUNK_BYTES / job.member.bytes))

@@ -17,35 +17,17 @@ import numpy as np
 import crnjax as crn
 from crnjax.perceptron.lead import lead
 
-parser = argparse.ArgumentParser()
-parser.add_argument("name")
-parser.add_argument("--folder")
-for option in ("--devices", "--host", "--port"):
-    parser.add_argument(option, type=int)
-options = parser.parse_args()
-
-jax.config.update("jax_enable_x64", True)
-jax.config.update("jax_disable_most_optimizations", options.name != "many")
-if options.devices:
-    jax.config.update("jax_num_cpu_devices", options.devices)
-if options.port:
-    address = f"127.0.0.1:{options.port}"
-    jax.distributed.initialize(
-        address, 2, options.host, coordinator_bind_address=address,
-        cluster_detection_method="deactivate", heartbeat_timeout_seconds=30,
-    )  # fmt: skip
-
-KEY, EXPLICIT = jax.random.key(0), crn.ODE(rtol=1e-9, solver=crn.solvers.Dopri5())
-DECAY, BIRTH = crn.parse("X -> [k]; k = 1; X = 1"), crn.parse("-> X [5]")
+options = argparse.Namespace()
 
 
 def final(k, start=1.0, throw=False):
-    model = DECAY.replace({"k": k, "X": start})
-    return crn.simulate(model, [1.0], EXPLICIT, throw=throw)["X"][0]
+    model = crn.parse("X -> [k]; k = 1; X = 1").replace({"k": k, "X": start})
+    method = crn.ODE(rtol=1e-9, solver=crn.solvers.Dopri5())
+    return crn.simulate(model, [1.0], method, throw=throw)["X"][0]
 
 
 def births(key):
-    return crn.simulate(BIRTH, [2.0], crn.SSA(), key=key, throw=False)["X"][0]
+    return crn.simulate(crn.parse("-> X [5]"), [2.0], crn.SSA(), key=key, throw=False)["X"][0]
 
 
 def error_of(call):
@@ -66,12 +48,12 @@ def sweeps():
         return crn.ensemble(final, ks, args=(start,)).sum()
 
     gradient = jax.jit(jax.grad(total, (0, 1))).lower(ks, 2.0)
-    moments, binned = crn.ensemble(births, 4000, key=KEY, reduce=both, chunk_size=300)
+    moments, binned = crn.ensemble(births, 4000, key=jax.random.key(0), reduce=both, chunk_size=300)
     return {
         "values": crn.ensemble(final, ks),
         "slopes": gradient.compile()(ks, 2.0),
         "sharded": "manual_computation" in gradient.as_text(),
-        "births": crn.ensemble(births, 4000, key=KEY, folder=options.folder),
+        "births": crn.ensemble(births, 4000, key=jax.random.key(0), folder=options.folder),
         "reduced": [moments.mean, moments.variance, binned.counts],
         "sizes": [crn.ensemble(jnp.negative, np.arange(n)) for n in range(6)],
         "eager grad": jax.grad(lambda x: crn.ensemble(jnp.sin, x, reduce="mean"))(ks),
@@ -102,7 +84,9 @@ def hosts():
     jax.effects_barrier()
     inputs = np.random.default_rng(0).random((500, 2))
     cell, labels = crn.GenePerceptron([0.1, -0.5], 2.0), inputs.sum(1) > 1
-    tuned = crn.perceptron.tune(cell, inputs, labels, 0.05, key=KEY, steps=20, batch_size=101)
+    tuned = crn.perceptron.tune(
+        cell, inputs, labels, 0.05, key=jax.random.key(0), steps=20, batch_size=101
+    )
     own = np.arange(4) + jax.process_index()
     with jax.default_device(jax.local_devices()[0]):
         alone = crn.ensemble(jnp.negative, own, chunk_size=1)
@@ -110,7 +94,7 @@ def hosts():
         "seen": sorted(seen),
         "tuning is sharded": "manual_computation" in jax.jit(lead).lower(cell, inputs).as_text(),
         "tuned": [tuned.circuit.weights, tuned.circuit.threshold, tuned.losses],
-        "resumed": crn.ensemble(births, 4000, key=KEY, folder=options.folder),
+        "resumed": crn.ensemble(births, 4000, key=jax.random.key(0), folder=options.folder),
         "mismatch": error_of(lambda: crn.ensemble(jnp.negative, own)),
         "alone": alone,
     }
@@ -129,7 +113,7 @@ def slow():
         return jax.pure_callback(wait, x, x, vmap_method="expand_dims")
 
     summary = crn.ensemble(
-        member, 1000, key=KEY, reduce="moments", folder=options.folder, chunk_size=10
+        member, 1000, key=jax.random.key(0), reduce="moments", folder=options.folder, chunk_size=10
     )
     return [summary.mean, summary.variance, summary.count]
 
@@ -140,7 +124,7 @@ def many():
 
     peaks, means = [], []
     for size in (10**5, 4 * 10**6):
-        means.append(crn.ensemble(member, size, key=KEY, reduce="mean"))
+        means.append(crn.ensemble(member, size, key=jax.random.key(0), reduce="mean"))
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     return {"means": means, "growth": peaks[1] / peaks[0]}
 
@@ -159,4 +143,27 @@ def matrices():
     return [run(xs), jax.jit(run)(xs)]
 
 
-print(json.dumps(globals()[options.name](), default=lambda x: np.asarray(x).tolist()))
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("name")
+    parser.add_argument("--folder")
+    for option in ("--devices", "--host", "--port"):
+        parser.add_argument(option, type=int)
+    parser.parse_args(namespace=options)
+
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_disable_most_optimizations", options.name != "many")
+    if options.devices:
+        jax.config.update("jax_num_cpu_devices", options.devices)
+    if options.port:
+        address = f"127.0.0.1:{options.port}"
+        jax.distributed.initialize(
+            address, 2, options.host, coordinator_bind_address=address,
+            cluster_detection_method="deactivate", heartbeat_timeout_seconds=30,
+        )  # fmt: skip
+
+    print(json.dumps(globals()[options.name](), default=lambda x: np.asarray(x).tolist()))
+
+
+if __name__ == "__main__":
+    main()
