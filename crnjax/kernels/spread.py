@@ -96,6 +96,8 @@ def _where(flags: Any) -> list[int]:
 
 _primitive = Primitive("spread")
 _primitive.multiple_results = True
+# Its program is traced again when it is compiled, so JAX need not expand what is in it before.
+_primitive.is_high = lambda *_, **__: False
 
 
 def _bind(
