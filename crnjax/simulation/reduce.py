@@ -90,7 +90,7 @@ class AbstractMoments(AbstractReduction):
     def merged(self, states: State) -> State:
         counts, means, squares, failed = states
         count = counts.sum(0)
-        divisor = (count + (count == 0)).astype(means.dtype)
+        divisor = count.clip(min=1).astype(means.dtype)
         weights = counts.astype(means.dtype)
         mean = (weights * means).sum(0) / divisor
         squares = (squares + weights * (means - mean[None]) ** 2).sum(0)

@@ -1,7 +1,7 @@
 """The arguments of `ensemble`, checked, and turned into a function of one chunk of flat arrays."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
@@ -116,7 +116,9 @@ def prepare(
     if not isinstance(args, tuple):
         raise InputError("args must be a tuple; for one argument write args=(value,)")
     if isinstance(batch, Integral) != (key is not None):
-        raise InputError("pass either a batch of arrays, or the number of members and a key")
+        raise InputError(
+            "pass either a batch of arrays, or a whole number of members (10**6, not 1e6) and a key"
+        )
     if chunk_size is not None:
         chunk_size = checked_count("chunk_size", chunk_size, MAX_MEMBERS)
     if key is None:
@@ -134,6 +136,9 @@ def prepare(
     ]
     shared = [x for x, is_array in zip(leaves, varies, strict=True) if is_array]
     fixed = tuple(None if is_array else x for x, is_array in zip(leaves, varies, strict=True))
+    for x in fixed:
+        if not isinstance(x, Hashable):
+            raise InputError(f"fn and args must be arrays or hashable, but {x!r:.60} is not")
     # A single member that runs as it is leaves the cores to any ensemble within it.
     is_share = within_share.value or size != 1 or chunk_size is not None or saved
     member = _trace.eval_shape((structure, fixed, tuple(map(_type, shared)), layout, own, is_share))

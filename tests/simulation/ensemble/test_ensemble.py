@@ -74,6 +74,8 @@ def test_bad_batches():
         crn.ensemble(sum, 10)
     with pytest.raises(crn.InputError, match="arrays of numbers, got"):
         crn.ensemble(sum, ["a", "b"])
+    with pytest.raises(crn.InputError, match="hashable"):
+        crn.ensemble(sum, [1.0], args=({1, 2},))
     with pytest.raises(crn.InputError, match="differ in length"):
         crn.ensemble(sum, [[1, 2], [3]])
     with pytest.raises(crn.InputError, match="would take 8,000,000 GB"):
