@@ -10,6 +10,7 @@ import typer
 
 from .. import __version__
 from .analyse import analyse
+from .convert import convert
 from .em import em
 from .fit import fit
 from .perceptron import perceptron
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _function in (em, perceptron, simulate, analyse, fit):
+for _function in (em, perceptron, simulate, analyse, fit, convert):
     app.command()(command(_function))
 
 

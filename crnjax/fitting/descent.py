@@ -67,7 +67,7 @@ def descend(
         log_knee=cast(problem.log_knee),
         optimizer=optimizer,
     )
-    ends = ensemble(_descend, cast(starts), args=(descent, np.asarray(steps)))
+    ends = ensemble(_descend, cast(starts), args=(descent, np.asarray(steps)), progress=False)
     return np.clip(np.asarray(ends, float), *coordinates.box)
 
 

@@ -187,7 +187,9 @@ class Problem:
             wanted = np.arange(width) < len(table)
             horizons = np.where(wanted, horizon, 0).astype(table.dtype)
             batch = table[np.arange(width) * wanted], horizons
-            outputs = ensemble(with_slopes, batch, args=(self.predictor,), chunk_size=chunk)
+            outputs = ensemble(
+                with_slopes, batch, args=(self.predictor,), chunk_size=chunk, progress=False
+            )
             predictions, slopes, exhausted = (np.asarray(x)[: len(table)] for x in outputs)
             predictions, slopes = predictions[:, *self.cells], slopes[:, *self.cells]
             jacobians = np.zeros((*predictions.shape, len(self.names)))

@@ -70,5 +70,7 @@ def implicit_shift(residual: Residual, inverse: PseudoInverse) -> Float[Array, "
     zero = jnp.zeros_like(inverse.column_scale)
     if zero.size == 0:
         return zero
+    # Under `vmap` the guess must be a batch if the system is, or reverse derivatives fail.
+    zero = zero + jax.lax.stop_gradient(square_system(zero))[:0].sum()
     root = jax.lax.custom_root(square_system, zero, lambda _, guess: guess, solve_tangent)
     return inverse.column_scale * root

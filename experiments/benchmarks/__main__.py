@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", help="the folder that holds crn-text.tar.xz")
+parser.add_argument("data", help="the folder that holds crn-text.tar.xz and biomodels.tar.xz")
 data = parser.parse_args().data
 for name, *arguments in (
     ["stiff", data],
@@ -17,7 +17,11 @@ for name, *arguments in (
     ["em_networks"],
     ["latent_classes"],
     ["perceptron"],
+    ["biomodels", data],
+    ["fitting"],
     ["scaling"],
+    ["scaling", "first-calls"],
+    ["gpu"],
 ):
     print(f"## {name}\n", flush=True)
     subprocess.run([sys.executable, "-m", f"{__package__}.{name}", *arguments], check=True)
