@@ -27,7 +27,8 @@ def sample_paths(
 
     from ..simulation.simulate import checked_run, raise_for, solve
 
-    if samples * len(ts) * len(model.species + model.observables) > MAX_VALUES:
+    kept = model.network.names if model.network.assigned else model.species + model.observables
+    if samples * len(ts) * len(kept) > MAX_VALUES:
         raise InputError(
             f"--samples times --points times the species must be at most {MAX_VALUES:,}"
         )
@@ -35,12 +36,13 @@ def sample_paths(
 
     def path(key: Any, *arguments: Any) -> tuple:
         solution, failure, _ = solve(*arguments, key=key, scored=False)
-        return solution.ys, solution.stats, failure
+        return solution.ys, solution.stats, solution.values, failure
 
     paths = crn.ensemble(path, samples, key=jax.random.key(seed), args=arguments)
-    ys, stats, failures = jax.tree.map(np.asarray, paths)
+    ys, stats, values, failures = jax.tree.map(np.asarray, paths)
     raise_for(None, failures.max())
-    return crn.Solution(model, np.tile(ts, (samples, 1)), ys, np.ones(samples, bool), None, stats)  # pyright: ignore[reportArgumentType]
+    times, ok = np.tile(ts, (samples, 1)), np.ones(samples, bool)
+    return crn.Solution(model, times, ys, ok, None, stats, values)  # pyright: ignore[reportArgumentType]
 
 
 def report_paths(

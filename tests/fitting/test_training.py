@@ -78,13 +78,12 @@ def test_a_neural_network_before_an_em_layer():
     def error(network, x, layer):
         return jnp.mean((layer(jnp.exp(network(x))) - closed_form(hidden_counts(x))) ** 2)
 
-    def loss(network, xs):
-        return jax.vmap(lambda x: error(network, x, closed_form))(xs).mean()
+    def loss(network, xs, layer=closed_form):
+        return jax.vmap(lambda x: error(network, x, layer))(xs).mean()
 
     @eqx.filter_jit
     def gradient_through_em(network, xs):
-        gradients = jax.vmap(lambda x: eqx.filter_grad(error)(network, x, equilibrium))(xs)
-        return jax.tree.map(lambda x: x.mean(0), gradients)
+        return eqx.filter_grad(loss)(network, xs, equilibrium)
 
     xs, unseen = jax.random.uniform(jax.random.key(0), (2, 32, 2), minval=-1)
     network = eqx.nn.MLP(2, 2, 16, 2, jnp.tanh, key=jax.random.key(1))
