@@ -40,7 +40,8 @@ class Peer:
         self.runner.timeCourseSelections = [f"[{name}]" for name in columns]
         self.runner.integrator.maximum_num_steps = 200_000
         known = self.runner.model.getGlobalParameterIds()
-        self.places = np.array([known.index(name) for name in names], np.int32)
+        self.names = [name for name in names if name in known]  # not an empty compartment
+        self.places = np.array(list(map(known.index, self.names)), np.int32)
 
     def run(self, values: np.ndarray) -> np.ndarray | float:
         self.runner.resetAll()
@@ -76,7 +77,9 @@ def _error(values: np.ndarray | float, reference: np.ndarray) -> float:
 
 def compare(case: Case) -> tuple[float, list[str]]:
     table, model = expected(case), crn.load(case.file)
-    ts, reference, names = table.index.to_numpy(float), table.to_numpy(), varied(model)
+    ts, reference = table.index.to_numpy(float), table.to_numpy()
+    peer = Peer(case, varied(model), list(table), ts)
+    names = peer.names
     factors = np.exp(np.random.default_rng(0).uniform(-SPREAD, SPREAD, (SETS, len(names))))
     factors[0] = 1
     sets = factors * np.array([model[name] for name in names])
@@ -94,7 +97,6 @@ def compare(case: Case) -> tuple[float, list[str]]:
     results = np.asarray(ours.result)
     error, failed = _error(results[0], reference), np.isnan(results).any((1, 2)).sum()
 
-    peer = Peer(case, names, list(table), ts)
     settings = peer.settings(sets[0], reference, max(error, case.accuracy))
     theirs = min((peer.time(sets, PATIENCE / 3) for _ in settings), default=np.nan)
     ratio = theirs * SETS / ours.warm
