@@ -1,6 +1,7 @@
 """Models and runs, to and from the amounts that the solvers take."""
 
 from functools import lru_cache
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..errors import UnknownNameError
 from ..model import Model
 from ..model.conversion import conversion
 from ..network import Network
@@ -42,6 +44,17 @@ def _in_mid_run(network: Network) -> Network:
     return network.replace(
         derived={x: f for x, f in network.derived.items() if species.isdisjoint(names(f))}
     )
+
+
+def measured(result: Any, name: str, as_amount: bool) -> Array:
+    """The amount or the concentration of a species, in a result that gives values by name."""
+    network = result.model.network
+    if name not in network.species_index and name not in network.observables:
+        raise UnknownNameError(name, network.species, "species")
+    if name not in network.compartments or as_amount == (name in network.amounts):
+        return result[name]
+    size = result[network.compartments[name]]
+    return result[name] * size if as_amount else result[name] / size
 
 
 def units_of(model: Model, t: Array) -> Float[Array, " species"] | None:

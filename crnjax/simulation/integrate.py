@@ -152,7 +152,7 @@ def prepared(
         scale = jnp.maximum(scale, jax.lax.stop_gradient(resumed.least_scale))
     rtol, atol = tolerances(method, scale)
     solver = _solver(method, system, len(y0))
-    if getattr(solver, "multistep", False):
+    if getattr(solver, "multistep", False) or (method.atol is None and method.solver is None):
         rounding = rounding_of_totals(network, start)
         # Reactions pass a part of that noise on to the other species.
         passed = jnp.minimum(1e-3 * rounding.max(), rtol * scale) if method.atol is None else 0
@@ -189,6 +189,7 @@ def prepared(
         if method.adjoint_solves
         else step_limit(model.network, model.values, t0, span, y=y0),
         patient=patient,
+        span=span,
     )
     if method.dt is not None:
         controller = diffrax.ConstantStepSize()

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..errors import InputError, UnknownNameError
+from ..errors import InputError
 from ..model import Model
 from ..model.arrays import is_traced
+from .amounts import measured
 
 if TYPE_CHECKING:
     import pandas
@@ -60,19 +61,11 @@ class Solution(eqx.Module):
 
     def concentration(self, name: str) -> Float[Array, "*members times"]:
         """Of a species or an observable, whichever its value is."""
-        network = self.model.network
-        if name not in network.species_index and name not in network.observables:
-            raise UnknownNameError(name, self.model.species, "species")
-        return (
-            self[name] / self[network.compartments[name]] if name in network.amounts else self[name]
-        )
+        return measured(self, name, as_amount=False)
 
     def amount(self, name: str) -> Float[Array, "*members times"]:
         """The concentration times the compartment's size, and a stochastic method's volume."""
-        network = self.model.network
-        counts = self[name] if name in network.amounts else self.concentration(name)
-        if name in network.compartments and name not in network.amounts:
-            counts = counts * self[network.compartments[name]]
+        counts = measured(self, name, as_amount=True)
         if self.volume is None:
             return counts
         counts = counts * self.volume[..., None]

@@ -15,7 +15,7 @@ from ..model.kinetics import kinetics
 from ..network.amounts import in_amounts
 from ..solvers.roots import PseudoInverse, dot, implicit_shift, pseudo_inverse
 from ..structure.stoichiometry import is_consistent
-from .amounts import for_amounts, from_amounts, needs_conversion, to_amounts, units_of
+from .amounts import for_amounts, from_amounts, measured, needs_conversion, to_amounts, units_of
 from .failure import poison, raise_on_failure
 from .integrate import integrate
 from .ode import ODE, tolerances
@@ -46,6 +46,12 @@ class SteadyState(eqx.Module):
     def __getitem__(self, name: str) -> Float[Array, "*members"]:
         """A species or a parameter."""
         return self.model.read(name, self.y)
+
+    def concentration(self, name: str) -> Float[Array, "*members"]:
+        return measured(self, name, as_amount=False)
+
+    def amount(self, name: str) -> Float[Array, "*members"]:
+        return measured(self, name, as_amount=True)
 
     def __str__(self) -> str:
         if is_traced(self) or self.ok.ndim:

@@ -16,6 +16,8 @@ from .system import PerLane, States, flatten
 
 _SAFETY, _LEAST_FACTOR, _GREATEST_FACTOR = 0.9, 0.1, 10.0
 WAITING = -jnp.inf
+# A solve is stuck if this many rejections go by while it gains less than this part of its span.
+_PATIENCE, _PROGRESS = 10_000, 1e-7
 
 
 def _measure(
@@ -38,6 +40,8 @@ def error_for_growth(growth: Array, order: int) -> Array:
 class ControllerState(NamedTuple):
     step: Array  # the size of the next one, with which a solve can be resumed
     waits: Array
+    milestone: Array  # a time that was passed
+    rejections: Array  # since then: four for each, less one for each accepted step
 
 
 class StepController(diffrax.AbstractAdaptiveStepSizeController):
@@ -54,6 +58,8 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         first_step: used if the solve has no `dt0`; by default a millionth of the time span.
         floor: a bound that the true solution stays above. Passing it fails with
             `nonlinear_divergence`.
+        span: of the solve. With it, steps that chatter without getting on, as at a pole of the
+            field, fail with `dt_min_reached` too.
         limit: shortens a step, given its start and its size.
         patient: whether an error of `WAITING` asks for the same step again. diffrax counts that
             as a rejection, so the state counts the waits.
@@ -64,6 +70,7 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
     max_step: Any = jnp.inf
     first_step: Any = None
     floor: Any = None
+    span: Any = None
     limit: Callable[[Any, Array], Array] | None = None
     patient: bool = eqx.field(default=False, static=True)
     norm: Callable[[PyTree], Array] = optimistix.max_norm  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -84,7 +91,10 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
     ) -> tuple[Any, ControllerState]:
         step = next(x for x in (dt0, self.first_step, 1e-6 * (t1 - t0)) if x is not None)
         step = self._limited(t0, step)
-        return t0 + step, ControllerState(step.astype(jnp.result_type(t0)), jnp.int32(0))
+        zero, t0 = jnp.int32(0), jnp.asarray(t0)
+        return t0 + step, ControllerState(
+            step.astype(t0.dtype), zero, jax.lax.stop_gradient(t0), zero
+        )
 
     def _limited(self, t: Any, step: Any) -> Array:
         step = jax.lax.stop_gradient(jnp.minimum(step, self.max_step))
@@ -117,6 +127,15 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         limits = jnp.finfo(step.dtype)
         shortest = 4 * limits.eps * jnp.abs(start) + 1e4 * limits.tiny
         stalled = ~(step > shortest) & (factor < 1)
+        milestone, rejections = controller_state.milestone, controller_state.rejections
+        if self.span is not None:
+            gained = start > milestone + _PROGRESS * self.span
+            milestone = jax.lax.stop_gradient(jnp.where(gained, start, milestone))
+            rejected = ~accepted & (states[2][0] != WAITING)
+            rejections = jnp.where(gained, 0, rejections + 4 * rejected - accepted).astype(
+                jnp.int32
+            )
+            stalled |= rejections > 4 * _PATIENCE
         results: Any = diffrax.RESULTS
         result = results.where(stalled, results.dt_min_reached, results.successful)
         if self.floor is not None:
@@ -131,4 +150,11 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
             result, waits = results.where(waiting, results.successful, result), waits + waiting
             # A member that has failed must not look as if others should wait for it.
             end = jnp.where(result == results.successful, end, start)
-        return accepted, start, end, False, ControllerState(step, waits), result
+        return (
+            accepted,
+            start,
+            end,
+            False,
+            ControllerState(step, waits, milestone, rejections),
+            result,
+        )

@@ -42,6 +42,7 @@ def test_rest_and_noise_keep_the_total_amount():
         return crn.steady_state(model.replace({"w": w}))["B"]
 
     np.testing.assert_allclose(jax.value_and_grad(at_rest)(4.0), [10, -2], rtol=1e-9)
+    assert crn.steady_state(model).amount("B") == pytest.approx(40)
     curve = crn.branch(model, "w", 1, 9)
     np.testing.assert_allclose(curve["B"], 50 / (1 + curve.values), rtol=1e-8)
     # Each of 50 molecules is in the larger compartment with probability 4/5.

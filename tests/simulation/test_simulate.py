@@ -213,3 +213,9 @@ def test_new_numbers_and_equal_models_do_not_compile_again(compilations):
         solution = crn.simulate(model, np.array([3]), crn.ODE(rtol=1e-8), t0=1)
     assert count == []
     assert_allclose(solution["A"], 5 * np.exp(-4), rtol=1e-7)
+
+
+def test_steps_that_chatter_on_the_spot_fail_soon():
+    model = crn.parse("x @rate if(x > 0, -1, 1); x = 1")
+    solution = crn.simulate(model, [2.0], crn.ODE(max_steps=10**7), throw=False)
+    assert not solution.ok and solution.stats["num_steps"] < 10**6

@@ -40,6 +40,7 @@ class _Walk(NamedTuple):
     y: Float[Array, " species"]  # at its end
     trial: Scalar  # the end of the next
     solver: Any
+    control: Any
     result: diffrax.RESULTS
     counts: Int[Array, " 2"]  # of accepted and rejected steps
     saved: Int[Array, ""]
@@ -85,8 +86,8 @@ def search(
         end = jnp.where(stepping, jnp.minimum(walk.trial, span), t)
         y, error, dense, state, _ = solver.step(term, t, end, walk.y, None, walk.solver, False)
         error = jnp.where(jnp.isnan(error), jnp.inf, error)
-        good, _, trial, *_, result = controller.adapt_step_size(
-            t, end, walk.y, y, None, error, 5, control
+        good, _, trial, _, control, result = controller.adapt_step_size(
+            t, end, walk.y, y, None, error, 5, walk.control
         )
         new = PolynomialInterpolation(t, end, **dense), y, state
         last, y, state = _where(stepping & good, new, (walk.last, walk.y, walk.solver))
@@ -94,7 +95,8 @@ def search(
         result = RESULTS.where(
             (counts.sum() >= limit) & (last.t1 < span), RESULTS.max_steps_reached, result
         )
-        trial, result = _where(stepping, (trial, result), (walk.trial, walk.result))
+        old = walk.trial, walk.control, walk.result
+        trial, control, result = _where(stepping, (trial, control, result), old)
         saved, path = _save(last, offsets[:-1], walk.saved, walk.path)
 
         change = _change(watch, lambda x: scope(last, x), walk.codes, walk.seen, last.t1)
@@ -102,7 +104,19 @@ def search(
         over = walk.over | clear & ((last.t1 >= span) | (result != RESULTS.successful))
         seen = jnp.where(clear, last.t1, walk.seen)
         return _Walk(
-            last, y, trial, state, result, counts, saved, path, seen, walk.codes, found, over
+            last,
+            y,
+            trial,
+            state,
+            control,
+            result,
+            counts,
+            saved,
+            path,
+            seen,
+            walk.codes,
+            found,
+            over,
         )
 
     def locate(carry: tuple) -> tuple:
@@ -128,7 +142,7 @@ def search(
     still = PolynomialInterpolation(zero, zero, y0, jnp.zeros((solver.degree, len(y0)), y0.dtype))
     held = watch.triggers(scope(still, zero), vigil.codes, none)
     start = _Walk(
-        still, y0, trial, solver.init(term, zero, trial, y0, None), RESULTS.successful,
+        still, y0, trial, solver.init(term, zero, trial, y0, None), control, RESULTS.successful,
         jnp.zeros(2, jnp.int32), jnp.int32(0), jnp.broadcast_to(y0, (len(ts) - 1, len(y0))),
         zero, vigil.codes, zero + jnp.inf, ~(span > 0),
     )  # fmt: skip
