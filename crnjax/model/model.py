@@ -175,7 +175,12 @@ class Model(AbstractVectorField):
         """
         outputs, inputs = ((x,) if isinstance(x, str) else tuple(x) for x in (outputs, inputs))
         layout, weights = taken_apart(module, self.y0.dtype)
-        given = jax.eval_shape(layout, weights, jax.ShapeDtypeStruct((len(inputs),), weights.dtype))
+        try:
+            given = jax.eval_shape(layout, weights, np.zeros(len(inputs), weights.dtype))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"the module does not take a vector of {len(inputs)}: {error}"
+            ) from error
         if not inputs or not outputs or given.size != len(outputs):
             raise InputError(
                 f"from {len(inputs)} inputs the module gives {given.size} numbers, for "

@@ -27,7 +27,12 @@ MAX_BINS = 10**6
 State = tuple[Any, ...]
 
 
-class Summary(eqx.Module):
+class AbstractReduced(eqx.Module):
+    def __str__(self) -> str:
+        return eqx.tree_pformat(self, short_arrays=is_traced(self))
+
+
+class Summary(AbstractReduced):
     """The result of `Moments`. Each field has the structure of a member's result.
 
     Attributes:
@@ -43,7 +48,7 @@ class Summary(eqx.Module):
     failed: PyTree
 
 
-class Binned(eqx.Module):
+class Binned(AbstractReduced):
     """The result of `Histogram`. All fields but `edges` have the structure of a member's result.
 
     Attributes:

@@ -47,6 +47,7 @@ def test_mistakes_are_named(tmp_path):
         (("uptak", jnp.sum, "S"), "did you mean 'uptake'"),
         (("k", jnp.sin, ["S", "P"]), "gives 2 numbers, for 1"),
         (("k", jnp.sum, "k"), "in terms of itself"),
+        (("k", perceptron(0), ["S", "P"]), "does not take a vector of 2"),
         (("k", 3, "S"), "expected a function"),
     ):
         with pytest.raises(crn.InputError, match=cause):

@@ -181,6 +181,8 @@ def _checked_batch(batch: PyTree) -> tuple[list[Any], Any, int]:
     def is_numbers(node: Any) -> bool:
         return isinstance(node, list) and all(map(np.isscalar, jax.tree.leaves(node)))
 
+    if hasattr(batch, "columns"):
+        raise InputError('for a row of a table in each member, pass table.to_dict("list")')
     leaves, layout = jax.tree.flatten(batch, is_leaf=is_numbers)
     columns = list(map(_checked_column, leaves))
     shapes = [x.shape for x in columns]
