@@ -27,17 +27,22 @@ def load_problem(path: PathLike) -> ProblemFile:
     path = Path(path)
     text = read_text(path)
     try:
-        entries = _entries(tomllib.loads(text))
+        entries = _entries(_table(text))
         title = str(entries.pop("title", path.name))
         for key in ("design", "sensitivity"):
             entries.setdefault(key, None)  # for EM to report as missing
         return ProblemFile(EM(**entries), title, "theta0" in entries or "x0" in entries)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
     except RecursionError:
         raise InputError(f"{path}: its lists are nested too deeply") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _table(text: str) -> dict:
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:  # also Python's own, for an integer of thousands of digits
+        raise InputError(f"not valid TOML: {error}") from None
 
 
 def _entries(table: dict) -> dict:

@@ -38,7 +38,7 @@ def load(path: PathLike, *, dtype: DTypeLike | None = None) -> Model:
     path, dtype = model_path(path, (*_WRITABLE, ".net")), resolve_dtype(dtype)
     suffix = path.suffix.lower()
     if suffix in _SBML:
-        return read_sbml(path, dtype, str(path))
+        return read_sbml(read_text(path), dtype, str(path), path)
     if suffix in _ANTIMONY:
         return read_antimony(read_text(path), dtype, str(path), path.parent)
     read = read_net if suffix == ".net" else read_statements

@@ -1,6 +1,7 @@
 """The grammar of the text format, from text to statements. It gives names no meaning."""
 
 import math
+import re
 from collections import Counter
 from functools import cache
 from typing import Any, NamedTuple
@@ -133,6 +134,9 @@ def read_formula(text: str) -> Expression:
 
 
 def _parse(text: str, start: str) -> Any:
+    # Each level of ((a + b) + c) copies the sum so far, and adds nothing to the tree's depth.
+    if run := re.search(r"\((?<![(]{2})(?:[ +]*+\(){1000}", text):
+        raise Mistake("brackets are nested more than 1,000 deep", run.start())
     try:
         return _parser().parse(text, start)
     except lark.UnexpectedCharacters as error:

@@ -1,35 +1,23 @@
 """Antimony, which its own library turns into SBML and back."""
 
 import itertools
+import json
 import re
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
 from ...model import Model
+from . import translator
 from .document import read_sbml
 from .library import library
 from .screening import MAX_NESTING
 from .writer import sbml_text
 
 MAX_LINE = 100_000
-
-_lock = threading.Lock()
-
-
-@contextmanager
-def _antimony() -> Iterator[Any]:
-    """The library keeps all that it has read in one place for the whole process."""
-    antimony = library("antimony")
-    with _lock:
-        try:
-            yield antimony
-        finally:
-            antimony.clearPreviousLoads()
-            antimony.clearDirectories()
+SECONDS, CHARACTERS_A_SECOND = 20, 2000
 
 
 def read_antimony(text: str, dtype: Any, source: str, folder: Path | None = None) -> Model:
@@ -39,18 +27,40 @@ def read_antimony(text: str, dtype: Any, source: str, folder: Path | None = None
         depths = itertools.accumulate(1 if x == "(" else -1 for x in re.findall(r"[()]", line))
         if len(line) > MAX_LINE or max(depths, default=0) > MAX_NESTING or "\0" in line:
             raise InputError(f"{source}, line {number}: too long, too deeply nested, or not text")
-    with _antimony() as antimony:
-        if folder is not None:
-            antimony.addDirectory(str(folder))
-        if antimony.loadAntimonyString("\n".join(lines) + "\n") < 0:
-            cause = antimony.getLastError().strip().removeprefix("Error in model string, ")
-            raise InputError(f"{source}, {' '.join(cause.split()):.500}")
-        sbml = antimony.getSBMLString(antimony.getMainModuleName())
-    return read_sbml(sbml or "", dtype, source, lines=False)
+    ok, result = _translate("\n".join(lines) + "\n", True, folder)
+    if not ok:
+        cause = result.strip().removeprefix("Error in model string, ")
+        raise InputError(f"{source}, {' '.join(cause.split()):.500}")
+    return read_sbml(result, dtype, source, lines=False)
 
 
 def antimony_text(model: Model) -> str:
-    with _antimony() as antimony:
-        if antimony.loadSBMLString(sbml_text(model)) < 0:
-            raise InputError(f"Antimony cannot hold this model: {antimony.getLastError()}")
-        return antimony.getAntimonyString(antimony.getMainModuleName())
+    ok, result = _translate(sbml_text(model), False, None)
+    if not ok:
+        raise InputError(f"Antimony cannot hold this model: {result}")
+    return result
+
+
+def _translate(text: str, to_sbml: bool, folder: Path | None) -> tuple[bool, str]:
+    """Whether it worked, and the other format or the cause.
+
+    The library follows imports, copies submodels and expands formulas without any bound, and
+    cannot be interrupted. So it runs in a process of its own.
+    """
+    library("antimony")
+    seconds = SECONDS + len(text) // CHARACTERS_A_SECOND
+    request = json.dumps([sys.path, text, to_sbml, folder], default=str).encode()
+    command = [sys.executable, "-I", translator.__file__]
+    try:
+        done = subprocess.run(command, input=request, capture_output=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        cause = f"took more than {seconds} s"
+    else:
+        if done.returncode == 0:
+            return tuple(json.loads(done.stdout.splitlines()[-1]))
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].strip()
+        cause = f"stopped ({said or done.returncode!s:.200})"
+    return False, (
+        f"Antimony's library {cause}; look for a file that imports itself, and for submodels or "
+        "formulas that double at each level"
+    )

@@ -1,30 +1,36 @@
 """An SBML document, read and flattened by libSBML."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
 from ...model import Model
-from ..limits import read_bytes
 from .library import library
 from .reader import Reader
 from .screening import screen
 
+_DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>'
 
-def read_sbml(origin: Path | str, dtype: Any, source: str, lines: bool = True) -> Model:
-    """The model in a file, or in text. `lines` says whether those of the text mean anything."""
+
+def read_sbml(
+    text: str, dtype: Any, source: str, path: Path | None = None, lines: bool = True
+) -> Model:
+    """The model in the text of the file `path`. `lines` says whether its lines mean anything."""
     libsbml = library("libsbml")
-    if isinstance(origin, Path):
-        screen(read_bytes(origin), source, origin.parent)
-        document = libsbml.readSBMLFromFile(str(origin.absolute()))
-    else:
-        screen(origin.strip(), source, None)
-        document = libsbml.readSBMLFromString(origin.strip())
+    # The text is already decoded. libSBML takes only this declaration, and lines must not shift.
+    text = re.sub(
+        r"\A\s*(<\?xml\s[^>]*\?>)?", lambda x: _DECLARATION + "\n" * x[0].count("\n"), text
+    )
+    screen(text, source, path and path.parent, lines)
+    document = libsbml.readSBMLFromString(text)
     _raise_first_error(document, source, lines)
     if document.getModel() is None:
         raise InputError(f"{source} holds no model")
     comp = document.getModel().getPlugin("comp")
     if comp is not None and comp.getNumSubmodels():
+        if path is not None:
+            document.setLocationURI(f"file:{path.absolute()}")
         options = libsbml.ConversionProperties()
         options.addOption("flatten comp", True)
         flattened = document.convert(options) == libsbml.LIBSBML_OPERATION_SUCCESS

@@ -11,10 +11,12 @@ from ...errors import InputError
 from ..limits import MAX_CHARACTERS, read_bytes
 
 MAX_NESTING, MAX_FORMULA, MAX_ELEMENTS, MAX_MODELS_DEEP = 1000, 10_000, 2_000_000, 32
+# libSBML's copy of even an empty submodel takes the memory of this many elements.
+_SUBMODEL = 200
 _PACKAGE = re.compile(r"http://www.sbml.org/sbml/level3/version\d/(\w+)/version\d required")
 
 
-def screen(content: bytes | str, source: str, folder: Path | None) -> None:
+def screen(content: str, source: str, folder: Path | None, lines: bool) -> None:
     """Refuse XML that is malformed or too large, or that reaches beyond its own folder."""
 
     @cache
@@ -35,21 +37,24 @@ def screen(content: bytes | str, source: str, folder: Path | None) -> None:
 
     if len(content) > MAX_CHARACTERS:
         raise InputError(f"{source} is longer than {MAX_CHARACTERS:,} characters")
-    top = _Outline(content, source, folder)
+    top = _Outline(content, source, folder, lines)
     files, seen = [top], set()
     for file in files:
         for path in {path for path, _ in file.external.values()} - seen:
             seen.add(path)
             files.append(outline(path))
         if any(size(file, model, 0) > MAX_ELEMENTS for model in [*file.sizes, *file.external]):
-            raise InputError(f"{source}: with its submodels it has over {MAX_ELEMENTS:,} elements")
+            raise InputError(
+                f"{source}: with its submodels it has over {MAX_ELEMENTS:,} elements, "
+                f"counting {_SUBMODEL} more for each submodel"
+            )
 
 
 class _Outline:
     """The models of a file: their sizes, their submodels, and those that are in other files."""
 
-    def __init__(self, content: bytes | str, source: str, folder: Path | None):
-        self.source, self.folder = source, folder
+    def __init__(self, content: bytes | str, source: str, folder: Path | None, lines: bool = True):
+        self.source, self.folder, self.lines = source, folder, lines
         self.sizes, self.submodels = Counter[str](), defaultdict[str, list[str]](list)
         self.external: dict[str, tuple[Path, str]] = {}
         self.main, self._model, self._depth = "", "", 0
@@ -81,6 +86,7 @@ class _Outline:
             self.main = self._model if tag == "model" else self.main
         elif tag == "submodel":
             self.submodels[self._model].append(attributes.get("modelRef", ""))
+            self.sizes[self._model] += _SUBMODEL
         elif tag == "externalModelDefinition":
             path = self._beside(attributes.get("source", ""))
             self.external[attributes.get("id", "")] = path, attributes.get("modelRef", "")
@@ -113,4 +119,5 @@ class _Outline:
         return path
 
     def _refuse(self, cause: str) -> NoReturn:
-        raise InputError(f"{self.source}, line {self._parser.CurrentLineNumber}: {cause}")
+        place = f", line {self._parser.CurrentLineNumber}" * self.lines
+        raise InputError(f"{self.source}{place}: {cause}")
