@@ -81,6 +81,18 @@ def test_a_sum_in_endless_brackets_is_refused():
         crn.parse("A -> [rate = " + "(" * 50_000 + "A" + " + A)" * 50_000 + "]")
 
 
+def test_a_sum_that_would_crash_libsbml_is_refused():
+    terms = "<cn>1</cn>" * 60_000
+    rule = (
+        '<listOfRules><assignmentRule variable="k">'
+        '<math xmlns="http://www.w3.org/1998/Math/MathML">'
+        f"<apply><plus/><apply><plus/>{terms}</apply>{terms}</apply>"
+        "</math></assignmentRule></listOfRules></model>"
+    )
+    with pytest.raises(crn.InputError, match="line 4: the formula has more than 100,000 terms"):
+        crn.parse(SBML.replace("</model>", rule), format="sbml")
+
+
 def test_an_endless_integer_is_not_toml(tmp_path):
     (tmp_path / "problem.toml").write_text(f"design = [[{'9' * 5000}]]")
     with pytest.raises(crn.InputError, match="not valid TOML"):

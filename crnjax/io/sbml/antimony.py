@@ -49,7 +49,7 @@ def _translate(text: str, to_sbml: bool, folder: Path | None) -> tuple[bool, str
     """
     library("antimony")
     seconds = SECONDS + len(text) // CHARACTERS_A_SECOND
-    request = json.dumps([sys.path, text, to_sbml, folder], default=str).encode()
+    request = json.dumps([sys.path, text, to_sbml, folder, seconds], default=str).encode()
     command = [sys.executable, "-I", translator.__file__]
     try:
         done = subprocess.run(command, input=request, capture_output=True, timeout=seconds)

@@ -8,6 +8,7 @@ from typing import NoReturn
 from xml.parsers import expat
 
 from ...errors import InputError
+from ...network.expression import MAX_LEAVES
 from ..limits import MAX_CHARACTERS, read_bytes
 
 MAX_NESTING, MAX_FORMULA, MAX_ELEMENTS, MAX_MODELS_DEEP = 1000, 10_000, 2_000_000, 32
@@ -58,6 +59,7 @@ class _Outline:
         self.sizes, self.submodels = Counter[str](), defaultdict[str, list[str]](list)
         self.external: dict[str, tuple[Path, str]] = {}
         self.main, self._model, self._depth = "", "", 0
+        self._open = [[0, 0]]  # for each open element: its children, and the height of the tallest
         self._parser = parser = expat.ParserCreate(namespace_separator=" ")
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.StartDoctypeDeclHandler = lambda *_: self._refuse(
@@ -77,6 +79,7 @@ class _Outline:
         if self._depth == 0:
             self._check_root(tag, given)
         self._depth += 1
+        self._open.append([0, 0])
         if self._depth > MAX_NESTING or len(attributes.get("formula", "")) > MAX_FORMULA:
             self._refuse(
                 f"nesting over {MAX_NESTING:,} deep, or a formula over {MAX_FORMULA:,} long"
@@ -92,8 +95,14 @@ class _Outline:
             self.external[attributes.get("id", "")] = path, attributes.get("modelRef", "")
         self.sizes[self._model] += 1
 
-    def _end(self, _: str) -> None:
+    def _end(self, name: str) -> None:
         self._depth -= 1
+        # libSBML nests a long sum two terms at a time, and then recurses until it crashes.
+        (children, tallest), parent = self._open.pop(), self._open[-1]
+        height = tallest + max(children - 2, 0) * (name.split()[-1] == "apply")
+        if height > MAX_LEAVES:
+            self._refuse(f"the formula has more than {MAX_LEAVES:,} terms")
+        parent[:] = parent[0] + 1, max(parent[1], height)
 
     def _check_root(self, tag: str, attributes: dict[str, str]) -> None:
         if tag != "sbml":

@@ -9,11 +9,12 @@ MAX_BYTES = 4 * 10**9
 
 
 def main() -> None:
-    sys.path, text, to_sbml, folder = json.load(sys.stdin)
+    sys.path, text, to_sbml, folder, seconds = json.load(sys.stdin)
     antimony = importlib.import_module("antimony")
-    with contextlib.suppress(ImportError, ValueError, OSError):  # not every system can cap memory
+    with contextlib.suppress(ImportError, ValueError, OSError):  # not every system has limits
         resource = importlib.import_module("resource")
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds + 1, seconds + 1))  # if the caller dies
         resource.setrlimit(resource.RLIMIT_AS, (MAX_BYTES, MAX_BYTES))
     if folder:
         antimony.addDirectory(folder)
