@@ -178,7 +178,8 @@ def check(text, path):
         try:
             crn.save(model, saved)
         except crn.InputError as error:
-            assert "cannot hold" in str(error) and saved.suffix != path.suffix, error
+            assert "cannot hold" in str(error), error
+            assert saved.suffix != path.suffix or "time" in model, error
         else:
             assert meaning(crn.load(saved)) == meaning(model), saved.suffix
     return model

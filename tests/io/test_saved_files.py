@@ -76,6 +76,20 @@ def test_submodels_that_multiply_are_refused_even_if_empty():
         crn.parse(text, format="sbml")
 
 
+def test_a_missing_law_is_not_rescaled():
+    text = (
+        f'{ROOT} xmlns:c="http://www.sbml.org/sbml/level3/version1/comp/version1" '
+        'c:required="true"><model id="m"><listOfParameters>'
+        '<parameter id="n" value="2" constant="true"/></listOfParameters><c:listOfSubmodels>'
+        '<c:submodel c:id="x" c:modelRef="f" c:timeConversionFactor="n"/></c:listOfSubmodels>'
+        '</model><c:listOfModelDefinitions><c:modelDefinition id="f"><listOfReactions>'
+        '<reaction id="J" reversible="false"><kineticLaw/></reaction></listOfReactions>'
+        "</c:modelDefinition></c:listOfModelDefinitions></sbml>"
+    )
+    with pytest.raises(crn.InputError, match="kineticLaw has no math"):
+        crn.parse(text, format="sbml")
+
+
 def test_a_sum_in_endless_brackets_is_refused():
     with pytest.raises(crn.InputError, match="column 14: brackets are nested"):
         crn.parse("A -> [rate = " + "(" * 50_000 + "A" + " + A)" * 50_000 + "]")

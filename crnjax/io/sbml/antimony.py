@@ -37,7 +37,7 @@ def read_antimony(text: str, dtype: Any, source: str, folder: Path | None = None
 def antimony_text(model: Model) -> str:
     ok, result = _translate(sbml_text(model), False, None)
     if not ok:
-        raise InputError(f"Antimony cannot hold this model: {result}")
+        raise InputError(f"Antimony cannot hold this model: {result.strip()}; use SBML")
     return result
 
 
@@ -60,7 +60,5 @@ def _translate(text: str, to_sbml: bool, folder: Path | None) -> tuple[bool, str
             return tuple(json.loads(done.stdout.splitlines()[-1]))
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].strip()
         cause = f"stopped ({said or done.returncode!s:.200})"
-    return False, (
-        f"Antimony's library {cause}; look for a file that imports itself, and for submodels or "
-        "formulas that double at each level"
-    )
+    hint = "; look for a file that imports itself, and submodels or formulas that keep doubling"
+    return False, f"Antimony's library {cause}{hint * to_sbml}"

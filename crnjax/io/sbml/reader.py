@@ -383,5 +383,7 @@ def _is_fixed(species: Any) -> bool:
 
 
 def _stoichiometry(reference: Any) -> Expression:
+    if reference.getDenominator() == 0:
+        raise InputError("the denominator of a stoichiometry is 0")
     value = reference.getStoichiometry() / reference.getDenominator()
     return ONE if math.isnan(value) else Number(value)

@@ -14,6 +14,7 @@ from ..limits import MAX_CHARACTERS, read_bytes
 MAX_NESTING, MAX_FORMULA, MAX_ELEMENTS, MAX_MODELS_DEEP = 1000, 10_000, 2_000_000, 32
 # libSBML's copy of even an empty submodel takes the memory of this many elements.
 _SUBMODEL = 200
+_RESCALED = ("kineticLaw", "rateRule", "delay")
 _PACKAGE = re.compile(r"http://www.sbml.org/sbml/level3/version\d/(\w+)/version\d required")
 
 
@@ -49,6 +50,12 @@ def screen(content: str, source: str, folder: Path | None, lines: bool) -> None:
                 f"{source}: with its submodels it has over {MAX_ELEMENTS:,} elements, "
                 f"counting {_SUBMODEL} more for each submodel"
             )
+    if any(file.rescales for file in files):
+        for file in (file for file in files if file.without_math):
+            raise InputError(
+                f"{file.source}: a {file.without_math} has no math, so a submodel's time or "
+                "extent cannot be converted"
+            )
 
 
 class _Outline:
@@ -59,6 +66,8 @@ class _Outline:
         self.sizes, self.submodels = Counter[str](), defaultdict[str, list[str]](list)
         self.external: dict[str, tuple[Path, str]] = {}
         self.main, self._model, self._depth = "", "", 0
+        # libSBML crashes if it is to rescale a formula that was left out.
+        self.rescales, self.without_math, self._has_math = False, "", False
         self._open = [[0, 0]]  # for each open element: its children, and the height of the tallest
         self._parser = parser = expat.ParserCreate(namespace_separator=" ")
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
@@ -90,6 +99,9 @@ class _Outline:
         elif tag == "submodel":
             self.submodels[self._model].append(attributes.get("modelRef", ""))
             self.sizes[self._model] += _SUBMODEL
+            self.rescales |= any(key.endswith("ConversionFactor") for key in attributes)
+        elif tag in (*_RESCALED, "math"):
+            self._has_math = tag == "math"
         elif tag == "externalModelDefinition":
             path = self._beside(attributes.get("source", ""))
             self.external[attributes.get("id", "")] = path, attributes.get("modelRef", "")
@@ -97,9 +109,11 @@ class _Outline:
 
     def _end(self, name: str) -> None:
         self._depth -= 1
+        if (tag := name.split()[-1]) in _RESCALED and not self._has_math:
+            self.without_math = tag
         # libSBML nests a long sum two terms at a time, and then recurses until it crashes.
         (children, tallest), parent = self._open.pop(), self._open[-1]
-        height = tallest + max(children - 2, 0) * (name.split()[-1] == "apply")
+        height = tallest + max(children - 2, 0) * (tag == "apply")
         if height > MAX_LEAVES:
             self._refuse(f"the formula has more than {MAX_LEAVES:,} terms")
         parent[:] = parent[0] + 1, max(parent[1], height)
