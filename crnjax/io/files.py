@@ -85,6 +85,8 @@ def _as_antimony(model: Model) -> str:
     again = read_antimony(text, model.y0.dtype, "as Antimony")
     for name in (name for name in network.names if name not in again):
         raise InputError(f"Antimony cannot hold the name {name!r}; use SBML")
+    if len(again.network.reactions) != len(network.reactions):
+        raise InputError("Antimony cannot keep apart the two laws of a named reaction; use SBML")
     if any(x.mass_action and any(n > 1 for _, n in x.reactants) for x in network.reactions):
         raise InputError(
             "Antimony cannot hold mass action in 2A, which is k A (A - 1) under noise; use SBML"

@@ -256,8 +256,9 @@ def test_a_format_that_cannot_hold_the_model_is_refused(tmp_path):
         with pytest.raises(crn.InputError, match=cause):
             crn.save(model, tmp_path / name)
         assert (tmp_path / name).read_text() == "as it was"
-    model = crn.parse("A + B -> C [3]; A = 1; B = 2; @when C > 0.5: A = 1")
+    model = crn.parse("J: A + B <=> C [3, 1]; A = 1; B = 2; @when C > 0.5: A = 1")
     crn.save(model, tmp_path / "model.ant")
     again = crn.load(tmp_path / "model.ant")
     assert again.network.events == model.network.events
+    assert again.replace({"C": 4})["J"] == 2
     assert jnp.all(again.without_events()(0.0, again.y0) == jnp.array([-6, -6, 6]))

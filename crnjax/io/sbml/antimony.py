@@ -35,7 +35,7 @@ def read_antimony(text: str, dtype: Any, source: str, folder: Path | None = None
 
 
 def antimony_text(model: Model) -> str:
-    ok, result = _translate(sbml_text(model), False, None)
+    ok, result = _translate(sbml_text(model, netted=True), False, None)
     if not ok:
         raise InputError(f"Antimony cannot hold this model: {result.strip()}; use SBML")
     return result

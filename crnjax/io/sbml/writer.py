@@ -11,7 +11,16 @@ import numpy as np
 from ...errors import InputError
 from ...model import Model
 from ...network import Event, Expression, Number, Operation, Reaction, Symbol, Time
-from ...network.expression import ONE, ZERO, as_condition, is_condition, names, negative, total
+from ...network.expression import (
+    ONE,
+    ZERO,
+    as_condition,
+    difference,
+    is_condition,
+    names,
+    negative,
+    total,
+)
 from .library import NAMESPACE
 from .mathml import RELATIONS
 
@@ -31,11 +40,12 @@ _TAGS = {
 }
 
 
-def sbml_text(model: Model) -> str:
+def sbml_text(model: Model, netted: bool = False) -> str:
+    """If `netted`, two directions with one name are one reaction, which needs no annotation."""
     if model.network.has_code:
         raise InputError("SBML cannot hold a module as a rate law")
     core = "http://www.sbml.org/sbml/level3/version2/core"
-    root = _element("sbml", [_Writer(model).model()], xmlns=core, level="3", version="2")
+    root = _element("sbml", [_Writer(model, netted).model()], xmlns=core, level="3", version="2")
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
@@ -61,7 +71,9 @@ def _note(**attributes: Any) -> Element:
 
 
 class _Writer:
-    def __init__(self, model: Model):
+    def __init__(self, model: Model, netted: bool):
+        named = model.network.named_reactions if netted else {}
+        self.pairs = {name: pair for name, pair in named.items() if len(pair) == 2}
         self.network = network = model.network
         self.values = dict(
             zip(
@@ -108,7 +120,10 @@ class _Writer:
             implicit = {"id": self.default, "size": 1, "spatialDimensions": 3, "constant": True}
             compartments.append(_element("compartment", [_note(implicit=True)], None, **implicit))
         others = [x for x in network.names if x not in self.sizes and x not in self.species]
-        reactions = list(map(self._reaction, range(len(network.reactions)), network.reactions))
+        backs = {id(back) for _, back in self.pairs.values()}
+        reactions = [
+            self._reaction(i, x) for i, x in enumerate(network.reactions) if id(x) not in backs
+        ]
         observables = [(self.ids[name], x) for name, x in network.observables.items()]
         rules = [
             self._setting("assignmentRule", x, variable=name)
@@ -165,6 +180,8 @@ class _Writer:
                 for x, n in side
             ]
 
+        pair = self.pairs.get(reaction.name or "")
+        law = difference(reaction.flux, pair[1].flux) if pair else reaction.flux
         reactants, products = references(reaction.reactants), references(reaction.products)
         for name, factor in reaction.yields:
             if isinstance(factor, Number) and factor.value % 1:
@@ -182,9 +199,7 @@ class _Writer:
                 )
             )
         others = [
-            x
-            for x in dict.fromkeys(names(reaction.flux))
-            if x in self.species and x not in reaction.species
+            x for x in dict.fromkeys(names(law)) if x in self.species and x not in reaction.species
         ]
         first = reaction.name and self.network.named_reactions[reaction.name][0] is reaction
         parts = [
@@ -195,14 +210,14 @@ class _Writer:
                 "Modifiers",
                 (_element("modifierSpeciesReference", species=self.ids[x]) for x in others),
             ),
-            self._setting("kineticLaw", reaction.flux),
+            self._setting("kineticLaw", law),
         ]
         identifier = (
             self.ids[str(reaction.name)]
             if first
             else self._fresh(f"{reaction.name}_back" if reaction.name else f"reaction{index + 1}")
         )
-        return _element("reaction", parts, id=identifier, reversible=False)
+        return _element("reaction", parts, id=identifier, reversible=bool(pair))
 
     def _event(self, event: Event) -> Element:
         assignments = (
