@@ -23,11 +23,12 @@ class Case(NamedTuple):
     end: float
 
 
-def cases(data: Path) -> dict[str, Case]:
-    """Every network as a file. `data` is the folder that holds crn-text.tar.xz."""
+def cases(data: Path | None) -> dict[str, Case]:
+    """Every network as a file. `data` is the folder that holds crn-text.tar.xz, if any."""
     folder = Path(tempfile.mkdtemp())
-    with tarfile.open(data / "crn-text.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    if data is not None:
+        with tarfile.open(data / "crn-text.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
     found = [Case(x.stem, x, 100.0) for x in (folder / "crn-text" / "net").glob("*.net")]
     for name, text, end in (
         ("Robertson", ROBERTSON, 1e4),

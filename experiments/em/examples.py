@@ -1,4 +1,4 @@
-"""Examples 7 to 12 of the EM paper, and a network that tracks a changing world.
+"""Blood groups, Examples 7 to 12 of the EM paper, and a network that tracks a changing world.
 
 python -m experiments.em.examples
 """
@@ -15,10 +15,11 @@ import crnjax as crn
 from crnjax.inference import BoltzmannMachine, load_example
 from crnjax.plot.figures import COLOURS, named_lines, panels
 
+from .. import FIGURES
+
 jax.config.update("jax_enable_x64", True)
 
 DIE = [[2, 1, 0], [0, 1, 2]]
-FIGURES = Path(__file__).parents[2] / "docs" / "figures"
 NINE, TEN, ELEVEN, TWELVE = (load_example(f"example{number}").em for number in (9, 10, 11, 12))
 MARGINAL = [0.24, 0.04, 0.17, 0.55]
 
@@ -26,6 +27,11 @@ MARGINAL = [0.24, 0.04, 0.17, 0.55]
 def over_time(axes: Axes, ts: np.ndarray, values: np.ndarray, names: object, title: str) -> None:
     named_lines(axes, ts, np.asarray(values), list(names))
     axes.set(xlabel="time", ylabel="concentration", xscale="log", title=title)
+
+
+def blood_groups() -> Figure:
+    em, title, _ = load_example("abo")
+    return crn.plot.trajectory(em.approach(em.solve()), em, title=title)
 
 
 def the_die() -> Figure:
@@ -110,9 +116,10 @@ def tracking() -> Figure:
     return figure
 
 
-def main() -> None:
+def main(folder: Path = FIGURES) -> None:
+    crn.plot.save(blood_groups(), folder / "abo.png")
     for draw in (the_die, pitchfork, basins, boltzmann, tracking):
-        crn.plot.save(draw(), FIGURES / f"em-{draw.__name__.removeprefix('the_')}.png")
+        crn.plot.save(draw(), folder / f"em-{draw.__name__.removeprefix('the_')}.png")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 python -m experiments.perceptron.learning
 """
 
+from pathlib import Path
+
 import jax
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,9 +14,10 @@ from crnjax.perceptron import accuracy, baseline_accuracy, delta_rule, mean_fiel
 from crnjax.plot.figures import panels
 from crnjax.plot.perceptron import VARIANCE_LABEL, draw_accuracies
 
+from .. import FIGURES
 from .setting import TRUE_THRESHOLD, WEIGHTS, save
 
-LEARNER_THRESHOLD, EXAMPLES, RUNS = 1.1, 2000, 48
+LEARNER_THRESHOLD, EXAMPLES, EPOCHS, RUNS = 1.1, 2000, 2000, 48
 
 
 def spoiled_thresholds(axes: Axes) -> None:
@@ -33,11 +36,13 @@ def spoiled_thresholds(axes: Axes) -> None:
         print(f"4a: {threshold} wins above variance {brentq(advantage, 0, 1, (threshold,)):.3f}")
 
 
-def learning_resonance(axes: Axes, update: str) -> None:
+def learning_resonance(axes: Axes, update: str, epochs: int) -> None:
     setting = WEIGHTS, TRUE_THRESHOLD, LEARNER_THRESHOLD
     variances, fine = np.linspace(0, 0.3, 16), np.linspace(0, 0.3, 301)
     keys = jax.random.split(jax.random.key(0), RUNS)
-    errors = delta_rule(*setting, variances, key=keys, samples=EXAMPLES, update=update).error
+    errors = delta_rule(
+        *setting, variances, key=keys, samples=EXAMPLES, epochs=epochs, update=update
+    ).error
     predicted = mean_field(*setting, fine, update=update).error
     print(
         f"4b, {update} x: least error at variance {variances[errors.mean(1).argmin()]:.2f}; "
@@ -52,12 +57,12 @@ def learning_resonance(axes: Axes, update: str) -> None:
     axes.legend(frameon=False, fontsize="small")
 
 
-def main() -> None:
+def main(folder: Path = FIGURES, quick: bool = False) -> None:
     figure, axes = panels(2)
     spoiled_thresholds(axes[0])
     for update in ("clean", "noisy"):
-        learning_resonance(axes[1], update)
-    save(figure, "4")
+        learning_resonance(axes[1], update, 2 if quick else EPOCHS)
+    save(figure, folder, "4")
 
 
 if __name__ == "__main__":

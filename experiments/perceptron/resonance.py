@@ -3,6 +3,8 @@
 python -m experiments.perceptron.resonance
 """
 
+from pathlib import Path
+
 import jax
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,12 +15,13 @@ from crnjax.perceptron.noise import with_noise
 from crnjax.plot.figures import COLOURS, panels
 from crnjax.plot.perceptron import VARIANCE_LABEL, draw_accuracies
 
+from .. import FIGURES
 from .setting import SAMPLES, SPOILED_THRESHOLD, TRUE_THRESHOLD, WEIGHTS, save
 
 
-def boundary(axes: Axes, variance: float) -> None:
+def boundary(axes: Axes, variance: float, samples: int) -> None:
     input_key, noise_key = jax.random.split(jax.random.key(0))
-    inputs = np.asarray(jax.random.uniform(input_key, (SAMPLES, 2)))
+    inputs = np.asarray(jax.random.uniform(input_key, (samples, 2)))
     cell = crn.GenePerceptron(WEIGHTS, TRUE_THRESHOLD)
     on = np.asarray(cell.classify(with_noise(inputs, variance, noise_key)))
     right = (on == (inputs @ WEIGHTS > TRUE_THRESHOLD)).mean()
@@ -32,17 +35,17 @@ def boundary(axes: Axes, variance: float) -> None:
     axes.legend(loc="lower left", markerscale=6, fontsize="small", framealpha=1)
 
 
-def sampled_curve(axes: Axes, through: str, most: float, title: str) -> None:
+def sampled_curve(axes: Axes, through: str, most: float, title: str, samples: int) -> None:
     variances, fine = most * np.linspace(0, 1, 21) ** 2, most * np.linspace(0, 1, 200) ** 2
     cell = crn.GenePerceptron(WEIGHTS, SPOILED_THRESHOLD)
     estimate = sample_accuracy(
-        cell, TRUE_THRESHOLD, variances, key=jax.random.key(1), samples=SAMPLES, through=through
+        cell, TRUE_THRESHOLD, variances, key=jax.random.key(1), samples=samples, through=through
     )
     gaps = estimate.mean - accuracy(WEIGHTS, TRUE_THRESHOLD, SPOILED_THRESHOLD, variances)
     print(f"{title}: at most {np.abs(gaps / estimate.stderr).max():.1f} standard errors from exact")
     axes.errorbar(
         variances, estimate.mean, estimate.stderr, fmt=".", color=COLOURS[3],
-        label=f"{SAMPLES:,} inputs, ± standard error",
+        label=f"{samples:,} inputs, ± standard error",
     )  # fmt: skip
     exact = accuracy(WEIGHTS, TRUE_THRESHOLD, SPOILED_THRESHOLD, fine)
     draw_accuracies(axes, fine, {"exact": exact}, baseline_accuracy(WEIGHTS, TRUE_THRESHOLD))
@@ -60,17 +63,18 @@ def best_noise(axes: Axes) -> None:
     axes.legend(frameon=False, fontsize="small")
 
 
-def main() -> None:
+def main(folder: Path = FIGURES, quick: bool = False) -> None:
+    samples = 200 if quick else SAMPLES
     figure, axes = panels(3)
-    boundary(axes[0], 0.0)
-    boundary(axes[1], 0.01)
-    sampled_curve(axes[2], "circuit", 0.3, "1c: the circuit")
-    save(figure, "1")
+    boundary(axes[0], 0.0, samples)
+    boundary(axes[1], 0.01, samples)
+    sampled_curve(axes[2], "circuit", 0.3, "1c: the circuit", samples)
+    save(figure, folder, "1")
 
     figure, axes = panels(2)
-    sampled_curve(axes[0], "ideal", 1.0, "2b and 2c: the ideal perceptron")
+    sampled_curve(axes[0], "ideal", 1.0, "2b and 2c: the ideal perceptron", samples)
     best_noise(axes[1])
-    save(figure, "2")
+    save(figure, folder, "2")
 
 
 if __name__ == "__main__":

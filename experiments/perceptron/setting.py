@@ -1,4 +1,4 @@
-"""The paper's setting, and where the figures go."""
+"""The paper's setting."""
 
 from pathlib import Path
 
@@ -11,9 +11,7 @@ jax.config.update("jax_enable_x64", True)
 
 WEIGHTS, TRUE_THRESHOLD, SPOILED_THRESHOLD = [0.7, 0.7], 1.0, 1.3
 SAMPLES = 10_000
-FIGURES = Path(__file__).parents[2] / "docs" / "figures"
 
 
-def save(figure: Figure, name: str) -> None:
-    FIGURES.mkdir(parents=True, exist_ok=True)
-    crn.plot.save(figure, FIGURES / f"perceptron-{name}.png")
+def save(figure: Figure, folder: Path, name: str) -> None:
+    crn.plot.save(figure, folder / f"perceptron-{name}.png")

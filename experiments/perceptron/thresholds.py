@@ -3,15 +3,18 @@
 python -m experiments.perceptron.thresholds
 """
 
+from pathlib import Path
+
 import numpy as np
 
 from crnjax.perceptron import accuracy, optimal_threshold
 from crnjax.plot.figures import panels
 
+from .. import FIGURES
 from .setting import TRUE_THRESHOLD, save
 
 
-def main() -> None:
+def main(folder: Path = FIGURES) -> None:
     figure, axes = panels(2, 2)
     thresholds = np.linspace(0, 2.5, 251)
     for each, letter, variance in zip(axes, "abcd", (0, 0.01, 0.1, 0.2), strict=True):
@@ -25,7 +28,7 @@ def main() -> None:
         each.set(xlabel="threshold in use, T₂", ylabel="accuracy", ylim=(0, 1.03))
         each.set_title(f"3{letter}: σ² = {variance:g}")
         each.legend(frameon=False, fontsize="small", loc="lower center")
-    save(figure, "3")
+    save(figure, folder, "3")
 
 
 if __name__ == "__main__":

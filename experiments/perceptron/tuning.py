@@ -4,6 +4,7 @@ python -m experiments.perceptron.tuning
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,19 +15,22 @@ from crnjax.perceptron import accuracy, optimal_threshold, score, tune
 from crnjax.plot.figures import panels
 from crnjax.plot.perceptron import VARIANCE_LABEL, draw_accuracies
 
+from .. import FIGURES
 from ..benchmarks.timing import print_table
 from .setting import SAMPLES, TRUE_THRESHOLD, WEIGHTS, save
 
 STARTS = np.array([-1.0, 0.2, 4.0])
 
 
-def threshold_against_noise() -> None:
+def threshold_against_noise(folder: Path, quick: bool) -> None:
     inputs = np.random.default_rng(0).random((10 * SAMPLES, 2))
     labels, variances = inputs @ WEIGHTS > TRUE_THRESHOLD, np.linspace(0, 0.2, 11)
+    effort = {"steps": 10, "batch_size": 32} if quick else {}
 
     def tuned(variance: jax.Array, start: jax.Array, key: jax.Array) -> jax.Array:
         cell = crn.GenePerceptron(WEIGHTS, start)
-        return tune(cell, inputs, labels, variance, key=key, train="threshold").circuit.threshold
+        result = tune(cell, inputs, labels, variance, key=key, train="threshold", **effort)
+        return result.circuit.threshold
 
     keys = jax.random.split(jax.random.key(0), len(STARTS))
     found = jax.vmap(jax.vmap(tuned, (None, 0, 0)), (0, None, None))(variances, STARTS, keys)
@@ -49,7 +53,7 @@ def threshold_against_noise() -> None:
     axes[0].legend(frameon=False, fontsize="small")
     unshifted = accuracy(WEIGHTS, TRUE_THRESHOLD, TRUE_THRESHOLD, fine)
     draw_accuracies(axes[1], fine, {"true threshold": unshifted})
-    save(figure, "tuning")
+    save(figure, folder, "tuning")
 
 
 def problems(random: np.random.Generator) -> Iterator[tuple[str, np.ndarray, list, float, float]]:
@@ -97,8 +101,10 @@ def compare(name: str, inputs: np.ndarray, weights: list, truth: float, variance
     return [name, f"{variance:g}", *scores]
 
 
-def main() -> None:
-    threshold_against_noise()
+def main(folder: Path = FIGURES, quick: bool = False) -> None:
+    threshold_against_noise(folder, quick)
+    if quick:
+        return
     rows = (compare(*problem) for problem in problems(np.random.default_rng(0)))
     print_table(["Inputs", "σ²", "Start", "True boundary", "Tuned", "Best"], rows)
 
