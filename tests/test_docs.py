@@ -2,10 +2,13 @@
 
 import contextlib
 import io
+import operator
 import re
 from pathlib import Path
 
 import pytest
+
+import crnjax
 
 ROOT = Path(__file__).parent.parent
 # A block of code, and the block of its output if one follows at once.
@@ -32,3 +35,14 @@ def test_examples(page, tmp_path, monkeypatch):
 def test_links(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize(
+    "module", ["", "fitting", "inference", "perceptron", "plot", "solvers", "structure"]
+)
+def test_the_reference_has_every_public_name(module):
+    entries = re.findall(r"^::: crnjax\.(\S+)", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    listed = [operator.attrgetter(entry)(crnjax) for entry in entries]
+    package = getattr(crnjax, module) if module else crnjax
+    public = {name: getattr(package, name) for name in package.__all__}
+    assert [name for name, x in public.items() if callable(x) and x not in listed] == []
