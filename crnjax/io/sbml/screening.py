@@ -8,13 +8,17 @@ from typing import NoReturn
 from xml.parsers import expat
 
 from ...errors import InputError
+from ...network.expression import MAX_LEAVES
 from ..limits import MAX_CHARACTERS, read_bytes
 
 MAX_NESTING, MAX_FORMULA, MAX_ELEMENTS, MAX_MODELS_DEEP = 1000, 10_000, 2_000_000, 32
+# libSBML's copy of even an empty submodel takes the memory of this many elements.
+_SUBMODEL = 200
+_RESCALED = ("kineticLaw", "rateRule", "delay")
 _PACKAGE = re.compile(r"http://www.sbml.org/sbml/level3/version\d/(\w+)/version\d required")
 
 
-def screen(content: bytes | str, source: str, folder: Path | None) -> None:
+def screen(content: str, source: str, folder: Path | None, lines: bool) -> None:
     """Refuse XML that is malformed or too large, or that reaches beyond its own folder."""
 
     @cache
@@ -35,24 +39,36 @@ def screen(content: bytes | str, source: str, folder: Path | None) -> None:
 
     if len(content) > MAX_CHARACTERS:
         raise InputError(f"{source} is longer than {MAX_CHARACTERS:,} characters")
-    top = _Outline(content, source, folder)
+    top = _Outline(content, source, folder, lines)
     files, seen = [top], set()
     for file in files:
         for path in {path for path, _ in file.external.values()} - seen:
             seen.add(path)
             files.append(outline(path))
         if any(size(file, model, 0) > MAX_ELEMENTS for model in [*file.sizes, *file.external]):
-            raise InputError(f"{source}: with its submodels it has over {MAX_ELEMENTS:,} elements")
+            raise InputError(
+                f"{source}: with its submodels it has over {MAX_ELEMENTS:,} elements, "
+                f"counting {_SUBMODEL} more for each submodel"
+            )
+    if any(file.rescales for file in files):
+        for file in (file for file in files if file.without_math):
+            raise InputError(
+                f"{file.source}: a {file.without_math} has no math, so a submodel's time or "
+                "extent cannot be converted"
+            )
 
 
 class _Outline:
     """The models of a file: their sizes, their submodels, and those that are in other files."""
 
-    def __init__(self, content: bytes | str, source: str, folder: Path | None):
-        self.source, self.folder = source, folder
+    def __init__(self, content: bytes | str, source: str, folder: Path | None, lines: bool = True):
+        self.source, self.folder, self.lines = source, folder, lines
         self.sizes, self.submodels = Counter[str](), defaultdict[str, list[str]](list)
         self.external: dict[str, tuple[Path, str]] = {}
         self.main, self._model, self._depth = "", "", 0
+        # libSBML crashes if it is to rescale a formula that was left out.
+        self.rescales, self.without_math, self._has_math = False, "", False
+        self._open = [[0, 0]]  # for each open element: its children, and the height of the tallest
         self._parser = parser = expat.ParserCreate(namespace_separator=" ")
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.StartDoctypeDeclHandler = lambda *_: self._refuse(
@@ -72,6 +88,7 @@ class _Outline:
         if self._depth == 0:
             self._check_root(tag, given)
         self._depth += 1
+        self._open.append([0, 0])
         if self._depth > MAX_NESTING or len(attributes.get("formula", "")) > MAX_FORMULA:
             self._refuse(
                 f"nesting over {MAX_NESTING:,} deep, or a formula over {MAX_FORMULA:,} long"
@@ -81,13 +98,25 @@ class _Outline:
             self.main = self._model if tag == "model" else self.main
         elif tag == "submodel":
             self.submodels[self._model].append(attributes.get("modelRef", ""))
+            self.sizes[self._model] += _SUBMODEL
+            self.rescales |= any(key.endswith("ConversionFactor") for key in attributes)
+        elif tag in (*_RESCALED, "math"):
+            self._has_math = tag == "math"
         elif tag == "externalModelDefinition":
             path = self._beside(attributes.get("source", ""))
             self.external[attributes.get("id", "")] = path, attributes.get("modelRef", "")
         self.sizes[self._model] += 1
 
-    def _end(self, _: str) -> None:
+    def _end(self, name: str) -> None:
         self._depth -= 1
+        if (tag := name.split()[-1]) in _RESCALED and not self._has_math:
+            self.without_math = tag
+        # libSBML nests a long sum two terms at a time, and then recurses until it crashes.
+        (children, tallest), parent = self._open.pop(), self._open[-1]
+        height = tallest + max(children - 2, 0) * (tag == "apply")
+        if height > MAX_LEAVES:
+            self._refuse(f"the formula has more than {MAX_LEAVES:,} terms")
+        parent[:] = parent[0] + 1, max(parent[1], height)
 
     def _check_root(self, tag: str, attributes: dict[str, str]) -> None:
         if tag != "sbml":
@@ -113,4 +142,5 @@ class _Outline:
         return path
 
     def _refuse(self, cause: str) -> NoReturn:
-        raise InputError(f"{self.source}, line {self._parser.CurrentLineNumber}: {cause}")
+        place = f", line {self._parser.CurrentLineNumber}" * self.lines
+        raise InputError(f"{self.source}{place}: {cause}")
