@@ -84,7 +84,8 @@ def integrate(
     count: Any = jax.ShapeDtypeStruct((), jnp.int32)
     ys: Any = jax.ShapeDtypeStruct((len(ts), size), dtype)
     result = jax.tree.map(lambda _: count, RESULTS.successful)
-    like = Run(ys, result, count, dict.fromkeys(STATS, count))
+    stats: dict[str, Any] = dict.fromkeys(STATS, count)
+    like = Run(ys, result, count, stats)
     return lanewise(_solve_lanes, model, t0, ts, method, resumed, like=like)
 
 
