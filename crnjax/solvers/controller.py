@@ -16,8 +16,9 @@ from .system import PerLane, States, flatten
 
 _SAFETY, _LEAST_FACTOR, _GREATEST_FACTOR = 0.9, 0.1, 10.0
 WAITING = -jnp.inf
-# A solve is stuck if this many rejections go by while it gains less than this part of its span.
-_PATIENCE, _PROGRESS = 10_000, 1e-7
+# A solve is stuck if this much effort gains less than this part of its span. A step counts 1,
+# and a rejection more.
+_PATIENCE, _PROGRESS, _REJECTION = 500_000, 1e-5, 25
 
 
 def _measure(
@@ -41,7 +42,7 @@ class ControllerState(NamedTuple):
     step: Array  # the size of the next one, with which a solve can be resumed
     waits: Array
     milestone: Array  # a time that was passed
-    rejections: Array  # since then: four for each, less one for each accepted step
+    effort: Array  # since then
 
 
 class StepController(diffrax.AbstractAdaptiveStepSizeController):
@@ -127,15 +128,15 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
         limits = jnp.finfo(step.dtype)
         shortest = 4 * limits.eps * jnp.abs(start) + 1e4 * limits.tiny
         stalled = ~(step > shortest) & (factor < 1)
-        milestone, rejections = controller_state.milestone, controller_state.rejections
+        milestone, effort = controller_state.milestone, controller_state.effort
         if self.span is not None:
             gained = start > milestone + _PROGRESS * self.span
             milestone = jax.lax.stop_gradient(jnp.where(gained, start, milestone))
             rejected = ~accepted & (states[2][0] != WAITING)
-            rejections = jnp.where(gained, 0, rejections + 4 * rejected - accepted).astype(
+            effort = jnp.where(gained, 0, effort + _REJECTION * rejected + accepted).astype(
                 jnp.int32
             )
-            stalled |= rejections > 4 * _PATIENCE
+            stalled |= effort > _PATIENCE
         results: Any = diffrax.RESULTS
         result = results.where(stalled, results.dt_min_reached, results.successful)
         if self.floor is not None:
@@ -155,6 +156,6 @@ class StepController(diffrax.AbstractAdaptiveStepSizeController):
             start,
             end,
             False,
-            ControllerState(step, waits, milestone, rejections),
+            ControllerState(step, waits, milestone, effort),
             result,
         )

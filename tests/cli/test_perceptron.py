@@ -40,6 +40,7 @@ def test_summary(arguments, words):
     assert words in run(f"-w 0.7,0.7 {arguments}").stdout
 
 
+@pytest.mark.slow
 def test_tuning(tmp_path):
     inputs = np.random.default_rng(0).random((1000, 2))
     rows = [f"{'on' if a - b > 0.2 else 'off'};{a};{b}".replace(".", ",") for a, b in inputs]

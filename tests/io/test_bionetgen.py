@@ -187,6 +187,7 @@ def read_independently(text):
         ("multisite2", 5), ("egfr_net", 30), ("BCR", 0.04), ("fceri_gamma2", 0.3),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_public_networks_against_scipy(tmp_path, name, end):
     with tarfile.open(Path(os.environ["CRNJAX_DATA"]) / "crn-text.tar.xz") as archive:
         text = archive.extractfile(f"crn-text/net/{name}.net").read().decode()

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 import crnjax as crn
 from crnjax.perceptron import stochastic_accuracy, tune_threshold
@@ -13,6 +14,7 @@ def accuracy(threshold, volume, samples=4096):
     )
 
 
+@pytest.mark.slow
 def test_a_large_cell_is_more_accurate_and_the_gradient_matches_differences():
     large, small = accuracy(1.0, 100.0), accuracy(1.0, 3.0)
     always_no = 1 - (2 - 1 / 0.7) ** 2 / 2

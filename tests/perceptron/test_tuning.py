@@ -19,6 +19,7 @@ def expected_score(weights, threshold, inputs, labels, variance):
     return stats.norm.cdf(margins, scale=np.sqrt(variance * weights @ weights) + 1e-300).mean()
 
 
+@pytest.mark.slow
 def test_threshold_over_noise_levels_and_restarts():
     variances, starts = np.array([0.0, 0.1, 0.2]), np.array([-1.0, 5.0])
 
@@ -63,6 +64,7 @@ def test_comes_close_to_the_best_from_a_poor_start(draw, weights, truth, varianc
     assert result.losses.shape == (400,)
 
 
+@pytest.mark.slow
 def test_weights_alone_with_another_optimiser_and_held_inputs():
     cell, seen = crn.GenePerceptron([0.0, 0.0], 2.0, "balanced", stimulus="held"), []
     options = {"optimizer": optax.adamw(0.1), "progress": lambda *step: seen.append(step)}

@@ -27,6 +27,7 @@ def test_nor_by_stochastic_methods(method):
     assert abs(found.mean - 30) < 4 * found.stderr < 3
 
 
+@pytest.mark.slow
 def test_the_derivative_in_the_moment_of_a_jump_is_its_shift():
     def total(values):
         return crn.simulate(SQUARE.replace(values), [10.0])["X"][0]

@@ -43,6 +43,7 @@ def random_network(size):
 
 
 @pytest.mark.parametrize(("size", "large"), [(14, False), (160, True)])
+@pytest.mark.slow
 def test_values_and_gradients(size, large):
     model, solve = random_network(size)
     system = ReactionSystem(model.network, model.values, 0.0)
@@ -98,6 +99,7 @@ def test_bdf_sees_a_fast_reaction_stop():
     assert_allclose(solution["X"], [0.02, 1], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_bdf_derivatives_at_a_steady_state_in_both_modes():
     model = crn.parse("<=> X [a, b]; a = 3; b = 1; X = 3")
 

@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import resource
+import signal
 import sys
 import time
 
@@ -18,6 +19,8 @@ import crnjax as crn
 from crnjax.perceptron.lead import lead
 
 options = argparse.Namespace()
+# A test run that a shell put in the background passes on that it ignores Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def final(k, start=1.0, throw=False):
