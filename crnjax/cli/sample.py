@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..drafts import replacing
 from ..errors import InputError
 from .shell import abridged, print_json, print_table
 
@@ -50,8 +51,6 @@ def report_paths(
 ) -> None:
     import numpy as np
     import pandas
-
-    from ..io.files import replacing
 
     model, ts, samples = paths.model, np.asarray(paths.ts[0]), len(paths.ts)
     names, values = (

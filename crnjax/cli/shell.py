@@ -9,6 +9,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from ..drafts import require_writable
 from ..errors import ComputationError, InputError
 
 BAD_INPUT, FAILED = 2, 1
@@ -54,7 +55,7 @@ def _stop(message: str, status: int) -> NoReturn:
 
 def check_outputs(*, plot: Path | None = None, model: Path | None = None) -> None:
     """Refuse a file that cannot be written now, and not after the computation."""
-    from ..io.files import model_path, require_writable
+    from ..io.files import model_path
 
     if plot is not None:
         from ..plot.figures import figure_path

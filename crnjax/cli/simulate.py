@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ..drafts import replacing, require_writable
 from ..errors import InputError, UnknownNameError
 from .sample import report_paths, sample_paths
 from .shell import (
@@ -67,7 +68,6 @@ def simulate(
 
     import crnjax as crn
 
-    from ..io.files import replacing, require_writable
     from ..model.arrays import checked
 
     check_outputs(plot=plot)

@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray
 
 from ..errors import ComputationError, InputError
 from ..model import Model
-from ..model.arrays import checked, checked_count, checked_key, is_traced
+from ..model.arrays import checked, checked_count, checked_key, is_traced, require_optimizer
 from ..simulation import ODE, simulate
 from ..simulation.simulate import model_and_method
 from .arguments import checked_mapping, chosen_names, listed
@@ -98,8 +98,7 @@ def fit(
     model, method = model_and_method(model, _DEFAULT_METHOD if method is None else method)
     if is_traced((model, method, key)):
         raise InputError("fit cannot run under jit, vmap or grad; see crnjax.fitting.select")
-    if not (optimizer is None or (hasattr(optimizer, "init") and hasattr(optimizer, "update"))):
-        raise InputError(f"optimizer must be one such as optax.adam(0.1), got {optimizer!r:.60}")
+    require_optimizer(optimizer)
     steps = checked_count("steps", steps, 10**7)
     if not (isinstance(max_iterations, Integral) and max_iterations == 0):
         max_iterations = checked_count("max_iterations", max_iterations, 10**6)

@@ -10,8 +10,8 @@ from lark import Token
 
 from ..errors import suggestion
 from ..network import Expression, Number, Operation, Symbol
+from ..network.checks import NAME_PATTERN, SPECIES_PATTERN
 from ..network.expression import expand, substitute
-from ..network.network import NAME_PATTERN, SPECIES_PATTERN
 from .syntax import (
     Mistake,
     Rate,

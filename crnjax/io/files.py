@@ -2,14 +2,12 @@
 
 import io
 import os
-import secrets
-import shutil
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 
 from jax.typing import DTypeLike
 
+from ..drafts import replacing
 from ..errors import InputError, ParseError
 from ..model import Model
 from ..model.arrays import is_traced, resolve_dtype
@@ -55,9 +53,8 @@ def save(model: Model, path: PathLike) -> None:
     if not isinstance(model, Model) or is_traced(model) or model.y0.ndim != 1:
         raise InputError("save takes a single model, outside jit, vmap and grad, and then a path")
     suffix = path.suffix.lower()
-    text = (sbml_text if suffix in _SBML else _as_antimony if suffix in _ANTIMONY else _as_crn)(
-        model
-    )
+    write = sbml_text if suffix in _SBML else _as_antimony if suffix in _ANTIMONY else _as_crn
+    text = write(model)
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
@@ -110,28 +107,3 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text; save it as UTF-8") from None
-
-
-def require_writable(path: Path) -> None:
-    target = path.resolve()
-    if not target.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if target.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    if not os.access(target if target.exists() else target.parent, os.W_OK):
-        raise InputError(f"cannot write {path}: permission denied")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` if the block succeeds."""
-    require_writable(path)
-    target = path.resolve()
-    draft = target.with_name(f".{secrets.token_hex(8)}{path.suffix}")
-    try:
-        yield draft
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

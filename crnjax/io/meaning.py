@@ -11,8 +11,8 @@ from ..errors import InputError, suggestion
 from ..model import Model
 from ..model.rate_laws import evaluate_constant
 from ..network import Event, Expression, Network, Number, Reaction, Symbol, Time
+from ..network.checks import NAME_PATTERN
 from ..network.expression import CycleError, expand, in_order, names, substitute
-from ..network.network import NAME_PATTERN
 from .syntax import EventStatement, Mistake, Rate, ReactionStatement, Statement, ValueStatement
 
 _SPECIES_KEYWORDS = ("@initial", "@i", "@constant", "@c")

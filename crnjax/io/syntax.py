@@ -11,7 +11,7 @@ from lark import Token
 
 from ..errors import InputError
 from ..network import Expression, Number, Operation, Symbol
-from ..network.network import NAME_PATTERN, SPECIES_PATTERN
+from ..network.checks import NAME_PATTERN, SPECIES_PATTERN
 from ..network.reaction import MAX_STOICHIOMETRY
 
 # The lexer knows which tokens can come next, so `2e5` is two of e5 in a reaction, and a

@@ -7,7 +7,16 @@ JAX's generator costs as much as a whole reaction event. So it only seeds short 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt64
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32, UInt64
+
+
+def seed_of(key: PRNGKeyArray) -> UInt32[Array, " 2"]:
+    """Plain bits, which can have lanes where a key of any generator cannot."""
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def key_of(seed: UInt32[Array, " 2"]) -> PRNGKeyArray:
+    return jax.random.wrap_key_data(seed, impl="threefry2x32")
 
 
 def random_words(seeds: UInt64[Array, " lanes"], count: int) -> UInt64[Array, "count lanes"]:

@@ -1,4 +1,4 @@
-"""Checked conversion of what users pass into arrays."""
+"""Checks of what users pass, and its conversion into arrays."""
 
 from numbers import Integral
 from typing import Any, Literal
@@ -85,6 +85,12 @@ def checked_key(key: Any, *, batched: bool = False) -> PRNGKeyArray:
         if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and (batched or key.ndim == 0):
             return jnp.asarray(key)
     raise InputError(f"key must be a random key such as jax.random.key(0), got {key!r:.60}")
+
+
+def require_optimizer(optimizer: Any) -> None:
+    """One of optax, or None for the default."""
+    if not (optimizer is None or (hasattr(optimizer, "init") and hasattr(optimizer, "update"))):
+        raise InputError(f"optimizer must be one such as optax.adam(0.1), got {optimizer!r:.60}")
 
 
 def require(name: str, array: Any, holds: Any, requirement: str) -> None:

@@ -1,14 +1,14 @@
 """Networks: the structure of a model, without its numbers."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property, reduce
 from typing import Any
 
-from ..errors import InputError, UnknownNameError
+from ..errors import InputError
+from .checks import check_formulas, check_names
 from .event import Event
 from .expression import (
     Expression,
@@ -22,10 +22,6 @@ from .expression import (
     nodes,
 )
 from .reaction import Reaction
-
-NAME_PATTERN = r"[^\W\d]\w*"
-# Rule-based models name a species by its structure, as in L(r!1).R(l!1,Y~P).
-SPECIES_PATTERN = NAME_PATTERN + r"(?:[(@][\w(),.~!@:]*)?"
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -97,53 +93,8 @@ class Network:
             known = {*self.species, *observables}
             parameters = (name for name in dict.fromkeys(used) if name not in known)
         object.__setattr__(self, "parameters", tuple(parameters))
-        self._check()
-        self._check_formulas()
-
-    def _check(self) -> None:
-        if not (self.names or self.reactions):
-            raise InputError("a network needs at least one species")
-        for name, count in Counter((*self.names, *self.named_reactions)).items():
-            pattern = SPECIES_PATTERN if name in self.species_index else NAME_PATTERN
-            if not (isinstance(name, str) and re.fullmatch(pattern, name)):
-                raise InputError(
-                    f"{name!r} is not a name: use letters, digits and _, and no digit first"
-                )
-            if count > 1:
-                raise InputError(f"the name {name!r} is used twice")
-        reacting = dict.fromkeys(name for reaction in self.reactions for name in reaction.species)
-        for name in (*self.constant, *reacting, *self.rate_rules):
-            if name not in self.species_index:
-                raise UnknownNameError(name, self.species, "species")
-        for name in self.rate_rules:
-            if name in reacting or name in self.constant:
-                raise InputError(f"{name} has a rate rule, so it cannot react or be constant")
-        for name in sorted(self.assigned - {*self.species, *self.parameters}):
-            raise UnknownNameError(name, self.species + self.parameters, "species or parameter")
-        for name in sorted({*self.compartments, *self.compartments.values()} - {*self.names}):
-            raise UnknownNameError(name, self.names)
-
-    def _check_formulas(self) -> None:
-        def require_known(formula: Expression, known: set[str], kind: str = "name") -> None:
-            for name in names(formula):
-                if name not in known:
-                    raise UnknownNameError(name, sorted(known), kind)
-
-        known = {*self.parameters, *self.species} - set(self.derived)
-        for name, formula in self.derived.items():
-            require_known(formula, known, "or later name")
-            if name not in self.parameter_index and name not in self.species_index:
-                raise UnknownNameError(name, self.species + self.parameters)
-            known.add(name)
-        for name, formula in self.observables.items():
-            require_known(formula, known)
-            known.add(name)
-        for formula in self.formulas:
-            require_known(formula, known)
-        for rate in {each.rate: 0 for each in self.reactions if each.mass_action}:
-            for name in names(rate):
-                if name in self.species_index:
-                    raise InputError(f"a mass-action constant cannot contain the species {name}")
+        check_names(self)
+        check_formulas(self)
 
     def replace(self, **changes: Any) -> "Network":
         """A copy with other arguments."""

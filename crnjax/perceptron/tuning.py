@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from ..errors import InputError
-from ..model.arrays import checked, checked_count, checked_key
+from ..model.arrays import checked, checked_count, checked_key, require_optimizer
 from ..simulation.failure import poison, raise_on_failure
 from .arguments import checked_choice, checked_examples, nan_unless
 from .cell import GenePerceptron
@@ -77,8 +76,7 @@ def tune(
         progress: called after each step with the number of steps done and the loss.
         throw: whether a failure raises, or gives `ok` false and NaN.
     """
-    if not (optimizer is None or (hasattr(optimizer, "init") and hasattr(optimizer, "update"))):
-        raise InputError(f"optimizer must be one such as optax.adam(0.1), got {optimizer!r:.60}")
+    require_optimizer(optimizer)
     result = _tune(
         checked_cell(cell),
         *checked_examples(inputs, labels, len(cell.weights)),

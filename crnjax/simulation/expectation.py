@@ -8,39 +8,25 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..errors import InputError
 from ..model import Model
 from ..model.arrays import checked_count, checked_key
-from ..network import Network
-from ..network.expression import names, nodes
-from .clock import is_jump
 from .ensemble import ensemble
 from .ensemble.progress import reporting
+from .failure import refusing_derivatives
 from .inputs import AbstractInput
 from .simulate import checked_run, raise_for, solve
 from .solution import Solution
 from .stochastic import CLE, AbstractStochastic
-from .stochastic.method import varying
+from .stochastic.smoothness import function_jumps, law_jumps
 
 BATCHES = 64
-_JUMPY = {
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "floor",
-    "ceil",
-    "round",
-    "sign",
-    "argmax",
-    "argmin",
-    "rem",
-}
+_not_along_paths = refusing_derivatives(
+    "fn compares or rounds, or a rate law does, so derivatives along a Langevin path would be "
+    "biased; use crnjax.SSA(), or a continuous function such as a sigmoid or a maximum"
+)
 
 
 class Expectation(eqx.Module):
@@ -123,46 +109,10 @@ def _evaluated(fn: Callable, keys: PRNGKeyArray, arguments: tuple) -> tuple:
         return jax.tree.map(lambda x: jnp.asarray(x, float), result)
 
     if isinstance(method, CLE) and (
-        _has_threshold(model.network) or _jumps(jax.make_jaxpr(jax.vmap(value))(paths).jaxpr)
+        law_jumps(model.network) or function_jumps(jax.make_jaxpr(jax.vmap(value))(paths).jaxpr)
     ):
         paths = dataclasses.replace(paths, ys=_not_along_paths(paths.ys))
     return jax.vmap(value)(paths), weights, failures
-
-
-def _has_threshold(network: Network) -> bool:
-    """Whether a rate law compares or rounds a species that varies."""
-    jumps = (node for law in network.laws.values() for node in nodes(law) if is_jump(node))
-    return not varying(network).isdisjoint(name for node in jumps for name in names(node))
-
-
-def _jumps(jaxpr: Jaxpr) -> bool:
-    """Whether a function compares or rounds real numbers, outside those with own derivatives."""
-    for equation in jaxpr.eqns:
-        name, inner = equation.primitive.name, equation.params.get("jaxpr")
-        real = any(
-            jnp.issubdtype(getattr(x.aval, "dtype", int), jnp.floating) for x in equation.invars
-        )
-        to_integer = (
-            name == "convert_element_type" and np.dtype(equation.params["new_dtype"]).kind in "biu"
-        )
-        if (real and (name in _JUMPY or to_integer)) or (
-            inner and _jumps(getattr(inner, "jaxpr", inner))
-        ):
-            return True
-    return False
-
-
-@jax.custom_jvp
-def _not_along_paths(ys: Array) -> Array:
-    return ys
-
-
-@_not_along_paths.defjvp
-def _refuse(primals: tuple, tangents: tuple) -> tuple:
-    raise InputError(
-        "fn compares or rounds, or a rate law does, so derivatives along a Langevin path would be "
-        "biased; use crnjax.SSA(), or a continuous function such as a sigmoid or a maximum"
-    )
 
 
 @jax.jit

@@ -1,8 +1,8 @@
 """What happens when a computation fails: an exception, or NaN in values and derivatives."""
 
 import enum
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeVar
 
 import equinox as eqx
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PyTree
 
-from ..errors import ComputationError
+from ..errors import ComputationError, InputError
 from ..model.arrays import is_traced
 
 Tree = TypeVar("Tree")
@@ -53,6 +53,17 @@ def _zero_in(arrays: list[Array]) -> Array:
 def _zero_in_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     zero = _zero_in(*primals)
     return zero, sum((change.sum() for change in tangents[0]), zero)
+
+
+def refusing_derivatives(cause: str) -> Callable[[Tree], Tree]:
+    """An identity function that raises if it is differentiated."""
+
+    def refuse(primals: tuple, tangents: tuple) -> NoReturn:
+        raise InputError(cause)
+
+    identity = jax.custom_jvp(lambda tree: tree)
+    identity.defjvp(refuse)
+    return identity
 
 
 def raise_on_failure(result: Tree, failures: Sequence[tuple[Bool[Array, ""], str]]) -> Tree:

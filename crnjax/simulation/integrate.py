@@ -93,11 +93,13 @@ def _solve_lanes(mode: Mode, model: Model, *args: Any) -> Run:
     return map_lanes(solve_one, mode, model, *args, width=chunk_width(mode, model))
 
 
+def suits_bdf(model: Model) -> bool:
+    system = ReactionSystem(with_constants(model.network).network, model.values, model.values)
+    return prefers_bdf(system, len(model.species))
+
+
 def chunk_width(mode: Mode, model: Model) -> int:
-    species = len(model.species)
-    multistep = prefers_bdf(
-        ReactionSystem(with_constants(model.network).network, model.values, model.values), species
-    )
+    species, multistep = len(model.species), suits_bdf(model)
     recorded = RECORDED_STEPS * (species + 2) * (8 if multistep else 1) * (mode == "reverse")
     if not on_cpu():
         # A step holds a few dense matrices, and a few dozen states.
@@ -110,23 +112,27 @@ def solve_one(
     mode: Mode, model: Model, t0: Array, ts: Array, method: ODE, resumed: Resumption
 ) -> Run:
     """`integrate`, for a caller that has the lanes in hand."""
-    good_times = jnp.all(jnp.diff(ts, prepend=t0[None]) >= 0) & jnp.isfinite(ts[-1] - t0)
+    valid = good_times(t0, ts)
     # diffrax would raise for the whole batch over one member's times.
-    t0, ts = jnp.where(good_times, t0, 0), jnp.where(good_times, ts - t0, 0)
+    t0, ts = jnp.where(valid, t0, 0), jnp.where(valid, ts - t0, 0)
     system, solver, controller = prepared(mode, model, t0, ts, method, resumed)
     outcome = solve_system(mode, (system, model.y0, ts), solver, controller, method)
-    return judged(model, good_times, *outcome)
+    return judged(model, valid, *outcome)
 
 
-def judged(model: Model, good_times: Array, ys: Array, result: Any, stats: dict) -> Run:
+def good_times(t0: Array, ts: Array) -> Bool[Array, ""]:
+    return jnp.all(jnp.diff(ts, prepend=t0[None]) >= 0) & jnp.isfinite(ts[-1] - t0)
+
+
+def judged(model: Model, valid_times: Array, ys: Array, result: Any, stats: dict) -> Run:
     good_model = jnp.isfinite(model.values).all() & jnp.isfinite(model.y0).all()
     finished = result == RESULTS.successful
     result = RESULTS.where(finished & ~jnp.isfinite(ys).all(), RESULTS.nonfinite, result)
-    result = RESULTS.where(good_times & good_model, result, RESULTS.nonfinite_input)
+    result = RESULTS.where(valid_times & good_model, result, RESULTS.nonfinite_input)
     failure = Failure.OTHER
     for kind, holds in reversed((
         (Failure.NONE, result == RESULTS.successful),
-        (Failure.TIMES, ~good_times),
+        (Failure.TIMES, ~valid_times),
         (Failure.MODEL, ~good_model),
         (Failure.EXHAUSTED, result == RESULTS.max_steps_reached),
         (Failure.AT_START, stats["num_accepted_steps"] == 0),
@@ -154,10 +160,8 @@ def prepared(
     rtol, atol = tolerances(method, scale)
     solver = _solver(method, system, len(y0))
     if getattr(solver, "multistep", False) or (method.atol is None and method.solver is None):
-        rounding = rounding_of_totals(network, start)
-        # Reactions pass a part of that noise on to the other species.
-        passed = jnp.minimum(1e-3 * rounding.max(), rtol * scale) if method.atol is None else 0
-        atol = jnp.maximum(atol, jnp.maximum(rounding, passed))
+        most_passed = rtol * scale if method.atol is None else 0
+        atol = jnp.maximum(atol, rounding_of_totals(network, start, most_passed))
     system = ReactionSystem(network, values, t0, atol)
 
     ours = isinstance(solver, AbstractLaneSolver)

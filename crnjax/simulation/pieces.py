@@ -21,7 +21,7 @@ from ..network.switches import with_ramps, with_switches
 from .amounts import from_amounts, to_amounts
 from .failure import Failure
 from .inputs import AbstractInput, AbstractJump, AbstractSignal, Changes, Interpolated
-from .integrate import RESULTS, Resumption, Run
+from .integrate import RESULTS, Resumption, Run, good_times
 from .scale import least_scale
 
 
@@ -70,7 +70,7 @@ def run_in_pieces(
     first = first._replace(span=jax.lax.stop_gradient(ts[-1] - t0))
     cuts = [*(each.cuts for each in signals), *(_moment(model, x) for x in conditions)]
     pieces, width = _cut(t0, ts, cuts, jumps)
-    valid = jnp.all(jnp.diff(ts, prepend=t0[None]) >= 0)
+    valid = good_times(t0, ts)
     for each in inputs:
         valid &= jnp.all(jnp.diff(each.times) >= 0) & jnp.isfinite(each.cuts).all()
 

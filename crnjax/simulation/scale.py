@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from ..kernels.sparse import SparseMatrix
 from ..model.kinetics import kinetics
@@ -47,16 +47,18 @@ def least_scale(largest: State, y0: State, units: State | None) -> State:
     return jnp.maximum(1e-3 * largest, jnp.where(y0 == 0, trace, 0))
 
 
-def rounding_of_totals(network: Network, y0: State) -> State:
-    """How well a species can be known that implicit steps find from a conserved total.
+def rounding_of_totals(network: Network, y0: State, most_passed: ArrayLike) -> State:
+    """How well the species can be known, given that implicit steps find some from totals.
 
-    It receives the rounding errors of all others in that total, which in a large network would
-    otherwise limit the step size.
+    Such a species receives the rounding errors of all others in its total, which in a large
+    network would otherwise limit the step size. Reactions pass a part of that noise on to the
+    rest, and up to `most_passed` of it is counted.
     """
     independent, link = kinetics(network).subspace
     dependent = ~np.isin(np.arange(len(y0)), independent)
     totals = SparseMatrix(abs(link)) @ jnp.abs(y0[independent])
-    return jnp.where(dependent, 16 * jnp.finfo(y0.dtype).eps * totals, 0)
+    own = jnp.where(dependent, 16 * jnp.finfo(y0.dtype).eps * totals, 0)
+    return jnp.maximum(own, jnp.minimum(1e-3 * own.max(), most_passed))
 
 
 def first_step(speed: State, span: Array, scale: State, rtol: Array) -> Array:

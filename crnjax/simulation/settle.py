@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from ..model import Model
 from ..model.kinetics import kinetics
-from ..solvers import Rodas5P
+from ..solvers import BDF, Rodas5P
 from .integrate import Resumption, integrate
 from .ode import ODE
 
@@ -46,12 +46,12 @@ class _Progress(NamedTuple):
     rounding: Scalar  # what rounding errors may have grown to along unstable modes
 
 
-def settling_method(method: ODE, atol: State, max_steps: int) -> ODE:
+def settling_method(method: ODE, atol: State, max_steps: int, multistep: bool = False) -> ODE:
     """`method`, with what it leaves open chosen for very long runs."""
     return ODE(
         method.rtol,
         atol,
-        solver=method.solver or Rodas5P(),
+        solver=method.solver or (BDF() if multistep else Rodas5P()),
         adjoint=method.adjoint,
         max_step=jnp.finfo(atol.dtype).max if method.max_step is None else method.max_step,
         max_steps=method.max_steps or max_steps,

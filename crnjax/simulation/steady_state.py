@@ -17,9 +17,9 @@ from ..solvers.roots import PseudoInverse, dot, implicit_shift, pseudo_inverse
 from ..structure.stoichiometry import is_consistent
 from .amounts import for_amounts, from_amounts, measured, needs_conversion, to_amounts, units_of
 from .failure import poison, raise_on_failure
-from .integrate import integrate
+from .integrate import integrate, suits_bdf
 from .ode import ODE, tolerances
-from .scale import initial_speed, species_scale
+from .scale import initial_speed, rounding_of_totals, species_scale
 from .settle import Scalar, State, Verdict, settle, settling_method, time_scale
 from .simulate import model_and_method
 from .system import ReactionSystem
@@ -157,8 +157,11 @@ def _steady_state(whole: Model, method: ODE) -> tuple[SteadyState, tuple[Bool[Ar
     fixed, fastest = jax.lax.stop_gradient((model, time_scale(model)))
     system = ReactionSystem(model.network, fixed.values, jnp.zeros_like(fastest))
     speed = initial_speed(system, fixed.y0, fastest)
-    rtol, atol = tolerances(method, units * species_scale(fixed.y0 / units, speed / units, fastest))
-    method = settling_method(method, atol, MAX_STEPS)
+    scale = units * species_scale(fixed.y0 / units, speed / units, fastest)
+    rtol, atol = tolerances(method, scale)
+    noise = rounding_of_totals(model.network, fixed.y0, rtol * scale) if method.atol is None else 0
+    multistep = method.dt is None and not method.adjoint_solves and suits_bdf(model)
+    method = settling_method(method, jnp.maximum(atol, noise), MAX_STEPS, multistep)
     settled = settle(fixed, method, lambda y, _: _judge(fixed, y, rtol, atol))
     y, ok = _polish(fixed, settled.y, rtol, atol), settled.arrived
 

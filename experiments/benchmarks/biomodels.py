@@ -38,7 +38,9 @@ class Peer:
         text = roadrunner.RoadRunner.getParamPromotedSBML(case.file.read_text("utf-8"))
         self.runner, self.ts = roadrunner.RoadRunner(text), ts
         self.runner.timeCourseSelections = [f"[{name}]" for name in columns]
-        self.runner.integrator.maximum_num_steps = 200_000
+        # CVODE factors a dense matrix, and would take hours to give up on a large model.
+        species = max(1, self.runner.model.getNumFloatingSpecies())
+        self.runner.integrator.maximum_num_steps = min(200_000, 10**9 // species**2)
         known = self.runner.model.getGlobalParameterIds()
         self.names = [name for name in names if name in known]  # not an empty compartment
         self.places = np.array(list(map(known.index, self.names)), np.int32)

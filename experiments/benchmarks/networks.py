@@ -9,7 +9,6 @@ import numpy as np
 
 import crnjax as crn
 
-PUBLIC = ("multistate", "toy-jim", "multisite2", "egfr_net", "BCR", "CaOscillate_Func")
 ROBERTSON = "A -> B [0.04]; 2B -> B + C [3e7]; B + C -> A + C [1e4]; A = 1"
 OREGONATOR = """
     Y -> X [0.078]; X + Y -> [1.6e9]; X -> 2X + Z [480]; 2X -> [4e7]; Z -> Y [1]

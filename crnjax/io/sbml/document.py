@@ -6,8 +6,9 @@ from typing import Any
 
 from ...errors import InputError
 from ...model import Model
+from .assembly import assemble
+from .declarations import Declarations
 from .library import library
-from .reader import Reader
 from .screening import screen
 
 _DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>'
@@ -38,7 +39,7 @@ def read_sbml(
             _raise_first_error(document, source, lines)
             raise InputError(f"{source}: its submodels cannot be flattened")
         lines = False
-    return Reader(document.getModel(), source, lines).model(dtype)
+    return assemble(Declarations(document.getModel(), source, lines), dtype)
 
 
 def _raise_first_error(document: Any, source: str, lines: bool) -> None:

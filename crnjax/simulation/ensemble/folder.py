@@ -9,19 +9,19 @@ import os
 import re
 import time
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, Self
 
 import jax
 import numpy as np
 
+from ...drafts import replacing
 from ...errors import InputError
 from .collect import AbstractCollector
 from .launch import Part
 
 FORMAT, VERSION = "crnjax sweep", 1
-_MANIFEST, _LOCK, _DRAFT = "sweep.json", ".lock", ".draft"
+_MANIFEST, _LOCK = "sweep.json", ".lock"
 _PART = re.compile(r"(\d{10})-(\d{10})\.npz")
 # Saves are a twentieth of the time so far apart, within these limits in seconds.
 _SOONEST, _LATEST = 0.5, 60.0
@@ -65,7 +65,8 @@ class Folder:
             elif self._writes:
                 manifest = {"format": FORMAT, "version": VERSION, "jax": jax.__version__}
                 text = json.dumps(manifest | self._identity | {"chunk_size": self.width}, indent=1)
-                self._write(_MANIFEST, lambda file: file.write(text.encode()))
+                with replacing(self.path / _MANIFEST) as draft:
+                    draft.write_text(text, encoding="utf-8")
         except BaseException as error:
             self._lock.release()
             if isinstance(error, Timeout):
@@ -94,21 +95,11 @@ class Folder:
         if not self._writes or stop == self._saved:
             return
         first, part = self._collector.since(self._saved)
-        self._write(_name(first, stop), lambda file: write_arrays(file, part))
+        with replacing(self.path / _name(first, stop)) as draft:
+            write_arrays(draft, part)
         if first < self._saved:
             (self.path / _name(first, self._saved)).unlink(missing_ok=True)
         self._saved = stop
-
-    def _write(self, name: str, write: Callable[[IO[bytes]], Any]) -> None:
-        draft = self.path / _DRAFT
-        try:
-            with draft.open("wb") as file:
-                write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.path / name)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def _check(self) -> bool:
         """Whether this sweep has begun here. It raises if anything else has."""
@@ -159,7 +150,7 @@ def _name(first: int, stop: int) -> str:
     return f"{first:010}-{stop:010}.npz"
 
 
-def write_arrays(file: IO[bytes], arrays: Part) -> None:
+def write_arrays(file: Path | IO[bytes], arrays: Part) -> None:
     np.savez(file, *map(np.asarray, arrays))
 
 

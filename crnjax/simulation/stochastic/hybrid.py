@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ...errors import InputError, UnknownNameError
 from ...kernels.hardware import on_cpu
-from ...kernels.lanes import Mode, lanewise, map_lanes
-from ...kernels.rows import row, with_row
+from ...kernels.lanes import Mode, map_lanes
+from ...kernels.random import key_of
 from ...model import Model
 from ...model.arrays import checked
 from ...model.kinetics import kinetics
@@ -25,8 +25,9 @@ from ...solvers.step import PolynomialInterpolation
 from ..clock import step_limit
 from ..failure import Failure
 from ..integrate import RESULTS, Run
+from ..outputs import save_passed
 from ..system import ReactionSystem
-from .method import AbstractStochastic, good_times, without_derivatives
+from .method import AbstractStochastic, without_derivatives
 
 
 class Hybrid(AbstractStochastic):
@@ -61,18 +62,7 @@ class Hybrid(AbstractStochastic):
     def run(self, model: Model, t0: Array, ts: Array, key: PRNGKeyArray, scored: bool) -> Run:
         self, model, t0, ts = without_derivatives((self, model, t0, ts))
         networks = _split(model.network, self.whole(model.network))
-        values, counts, whole = self.in_counts(model)
-        offsets = jnp.where(good_times(t0, ts) & whole, ts - t0, 0)
-        like = (
-            jax.ShapeDtypeStruct((len(ts), len(counts)), counts.dtype),
-            jnp.int32(0),
-            jnp.int32(0),
-        )
-        seed = jax.random.bits(key, (2,), jnp.uint32)
-        results = lanewise(
-            _one_by_one, *networks, values, counts, t0, offsets, self.rtol, seed, like=like
-        )
-        return self.judged(model, t0, ts, *results)
+        return self.run_counted(_one_by_one, model, t0, ts, key, *networks, self.rtol)
 
 
 @lru_cache(maxsize=64)
@@ -109,14 +99,14 @@ def _one_by_one(mode: Mode, *args: Any) -> tuple:
 def _path(
     flow: Network,
     jumps: Network,
+    rtol: Array,
     values: Array,
     counts: Array,
     t0: Array,
     ts: Array,
-    rtol: Array,
     seed: Array,
 ) -> tuple:
-    key, end, zero = jax.random.wrap_key_data(seed, impl="threefry2x32"), ts[-1], jnp.zeros(())
+    key, end, zero = key_of(seed), ts[-1], jnp.zeros(())
 
     def uniforms(event: Array) -> Array:
         return 1 - jax.random.uniform(jax.random.fold_in(key, event), (2,))
@@ -142,15 +132,9 @@ def _path(
         jumping = kept & (y1[-1] >= 0)
         t = jnp.where(jumping, _crossing(now.t, now.end, now.y[-1], dense["polynomial"][:, -1]), t)
 
-        def due(carry: tuple[Array, Array]) -> Array:
-            return (carry[0] < len(ts)) & (row(ts, carry[0]) <= t) & kept
-
-        def save(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            return carry[0] + 1, with_row(
-                carry[1], carry[0], within.evaluate(row(ts, carry[0]))[:-1]
-            )
-
-        saved, path = jax.lax.while_loop(due, save, (now.saved, now.path))
+        saved, path = save_passed(
+            ts, lambda x: (x <= t) & kept, lambda x: within.evaluate(x)[:-1], now.saved, now.path
+        )
         y = jnp.where(jumping, within.evaluate(t), jnp.where(kept, y1, now.y))
         rates, draws = kinetics(jumps).fluxes(values, t0 + t, y[:-1]), uniforms(now.events + 1)
         sums = jnp.cumsum(jnp.maximum(rates, 0))

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ...kernels.hardware import on_cpu
-from ...kernels.lanes import Mode, lanewise, map_lanes
+from ...kernels.lanes import Mode, map_lanes
+from ...kernels.random import key_of
 from ...kernels.sparse import SparseMatrix
 from ...model import Model
 from ...model.arrays import checked
@@ -22,7 +23,7 @@ from ...structure import stoichiometric_matrix
 from ..clock import step_limit
 from ..failure import Failure
 from ..integrate import MAX_STEPS, RESULTS, Run
-from .method import AbstractStochastic, good_times, mask, varying
+from .method import AbstractStochastic, mask, varying
 
 Counts = Float[Array, " species"]
 
@@ -50,18 +51,7 @@ class CLE(AbstractStochastic):
 
     def run(self, model: Model, t0: Array, ts: Array, key: PRNGKeyArray, scored: bool) -> Run:
         network = in_counts(model.network, varying(model.network), clipped=True)
-        values, counts, _ = self.in_counts(model)
-        offsets = jnp.where(good_times(t0, ts), ts - t0, 0)
-        like = (
-            jax.ShapeDtypeStruct((len(ts), len(counts)), counts.dtype),
-            jnp.int32(0),
-            jnp.int32(0),
-        )
-        seed = jax.random.bits(key, (2,), jnp.uint32)
-        results = lanewise(
-            _in_chunks, _Rates(network, values, t0), counts, offsets, self.dt, seed, like=like
-        )
-        return self.judged(model, t0, ts, *results)
+        return self.run_counted(_in_chunks, model, t0, ts, key, network, self.dt)
 
 
 class _Rates(eqx.Module):
@@ -117,9 +107,7 @@ class _Trapezoid(diffrax.AbstractItoSolver):
         first = rates.propensities(t0, y0)
         drifted = y0 + rates.change(h * first)
         variance = h / 2 * (first + rates.propensities(t1, drifted))
-        key = jax.random.fold_in(
-            jax.random.wrap_key_data(self.seed, impl="threefry2x32"), solver_state
-        )
+        key = jax.random.fold_in(key_of(self.seed), solver_state)
         # The slope of a square root at zero is infinite, and is taken as zero.
         deviation = jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
         noise = rates.change(deviation * jax.random.normal(key, first.shape))
@@ -191,7 +179,17 @@ def _in_chunks(mode: Mode, *args: Any) -> tuple:
     return map_lanes(_path, mode, *args, width=128 if on_cpu() else 2**16)
 
 
-def _path(mode: Mode, rates: Any, counts: Counts, ts: Array, dt: Any, seed: Array) -> tuple:
+def _path(
+    mode: Mode,
+    network: Network,
+    dt: Any,
+    values: Array,
+    counts: Counts,
+    t0: Array,
+    ts: Array,
+    seed: Array,
+) -> tuple:
+    rates: Any = _Rates(network, values, t0)
     saveat = diffrax.SaveAt(ts=ts)
     reverse = diffrax.RecursiveCheckpointAdjoint(checkpoints=256)
     solution: Any = diffrax.diffeqsolve(

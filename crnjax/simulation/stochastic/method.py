@@ -1,6 +1,7 @@
 """What the stochastic methods share: the volume, counts, and propensities."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -10,11 +11,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from ...errors import InputError
+from ...kernels.lanes import lanewise
+from ...kernels.random import seed_of
 from ...model import Model
 from ...model.arrays import is_traced
 from ...network import Network
-from ..failure import Failure, zero_like_batch
-from ..integrate import RESULTS, STATS, Run
+from ..failure import Failure, refusing_derivatives, zero_like_batch
+from ..integrate import RESULTS, STATS, Run, good_times
 
 # Up to here, double precision counts exactly.
 MAX_COUNT = 2.0**53
@@ -83,6 +86,19 @@ class AbstractStochastic(eqx.Module):
             jnp.all(is_whole(counts) | ~whole),
         )
 
+    def run_counted(
+        self, paths: Callable, model: Model, t0: Array, ts: Array, key: PRNGKeyArray, *settings: Any
+    ) -> Run:
+        """The run of `paths(mode, *settings, values, counts, t0, ts - t0, seed)`.
+
+        That takes lanes, and gives the counts at each time, the `Failure` and the steps.
+        """
+        values, counts, whole = self.in_counts(model)
+        offsets = jnp.where(good_times(t0, ts) & whole, ts - t0, 0)
+        like = jax.ShapeDtypeStruct((len(ts), len(counts)), counts.dtype), *[jnp.int32(0)] * 2
+        results = lanewise(paths, *settings, values, counts, t0, offsets, seed_of(key), like=like)
+        return self.judged(model, t0, ts, *results)
+
     def judged(
         self, model: Model, t0: Array, ts: Array, counts: Array, failure: Array, steps: Array
     ) -> Run:
@@ -98,10 +114,6 @@ class AbstractStochastic(eqx.Module):
         result = RESULTS.where(failure == int(Failure.EXHAUSTED), RESULTS.max_steps_reached, result)
         stats: dict[str, Array] = dict(zip(STATS, (steps, steps, 0 * steps), strict=True))
         return Run(counts / self.units(model.network)[None], result, failure, stats)
-
-
-def good_times(t0: Array, ts: Array) -> Bool[Array, ""]:
-    return jnp.all(jnp.diff(ts, prepend=t0[None]) >= 0) & jnp.isfinite(ts[-1] - t0)
 
 
 def varying(network: Network) -> frozenset[str]:
@@ -121,17 +133,10 @@ def is_whole(counts: Any, xp: Any = jnp) -> Any:
     )
 
 
-@jax.custom_jvp
-def without_derivatives(tree: Any) -> Any:
-    return tree
-
-
-@without_derivatives.defjvp
-def _refuse(primals: tuple, tangents: tuple) -> tuple:
-    raise InputError(
-        "a path of whole molecules has no derivative. The mean of a function of SSA paths has a "
-        "first derivative: take it of crnjax.expectation(...).mean"
-    )
+without_derivatives = refusing_derivatives(
+    "a path of whole molecules has no derivative. The mean of a function of SSA paths has a "
+    "first derivative: take it of crnjax.expectation(...).mean"
+)
 
 
 def inner(slopes: Array, tangent: Array) -> Array:

@@ -4,36 +4,31 @@ from functools import partial
 from typing import Any, ClassVar, Literal
 
 import equinox as eqx
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from ...errors import InputError
-from ...kernels.hardware import lanes_that_fit, on_cpu
-from ...kernels.lanes import Mode, lanewise, map_lanes
-from ...kernels.rows import row, with_row
+from ...kernels.random import seed_of
 from ...model import Model
 from ...model.arrays import checked, checked_count
 from ...model.kinetics import kinetics
 from ...network import Network
 from ...network.counts import in_counts
 from ..failure import Failure, zero_like_batch
-from ..integrate import Run
+from ..integrate import Run, good_times
 from ..triggers.watch import Vigil
-from .events import BLOCK, Walk, block_of_events, state_at
 from .lookout import Lookout
 from .method import (
-    MAX_COUNT,
     AbstractStochastic,
-    good_times,
     inner,
     mask,
     varying,
     without_derivatives,
     zero_with_slopes,
 )
+from .walk import paths
 
 
 class SSA(AbstractStochastic):
@@ -111,7 +106,7 @@ class SSA(AbstractStochastic):
         negative = False if signed else jnp.any(fixed.constants() < 0)
         valid = good_times(start, times) & fixed_self.in_counts(fixed)[2] & ~jnp.asarray(negative)
         offsets = jnp.where(valid, times - start, 0)
-        units, seed = fixed_self.units(network), jax.random.bits(key, (2,), jnp.uint32)
+        units, seed = fixed_self.units(network), seed_of(key)
         lookout = vigil and Lookout(vigil, fixed.values, units, start, times[-1])
         rest = values[-2:], counts, start, offsets, seed, lookout
         path, failure, events, stop, weight = _weighted(
@@ -136,7 +131,7 @@ def _poisson(key: PRNGKeyArray, means: Array) -> Array:
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _weighted(setting: tuple, values: Array, y0: Array, rest: tuple) -> tuple:
     """A path, and a zero whose derivatives are those of its log probability."""
-    *outputs, _ = _paths(setting, False, values, *rest)
+    *outputs, _ = paths(setting, False, values, *rest)
     return *outputs, zero_like_batch(outputs[0], y0)
 
 
@@ -148,7 +143,7 @@ def _weighted_jvp(setting: tuple, primals: tuple, tangents: tuple) -> tuple[tupl
     )
     network, slope = setting[0], jnp.zeros(())
     in_values, in_y0 = (not isinstance(x, SymbolicZero) for x in (d_values, d_y0))
-    *outputs, scores = _paths(setting, in_values or bool(network.constant), values, *rest)
+    *outputs, scores = paths(setting, in_values or bool(network.constant), values, *rest)
     score: Any = None
     if scores is not None:
         unseen = _switch_on_reactions(network, jnp.concatenate([values, rest[0]]), rest[1], rest[2])
@@ -173,105 +168,3 @@ def _switch_on_reactions(network: Network, values: Array, counts: Array, t: Arra
     plenty = counts + 1000.0 * ~mask(network, network.constant)
     rates, pull_back = jax.vjp(lambda *x: kinetics(network).fluxes(x[0], t, x[1]), values, plenty)
     return [x != 0 for x in pull_back(jnp.where(rates == 0, 1 + jnp.arange(len(rates)) ** 0.5, 0))]
-
-
-def _paths(
-    setting: tuple, scored: bool, values: Array, volumes: Array, counts: Array, *rest: Any
-) -> tuple:
-    values, network = jnp.concatenate([values, volumes]), setting[0]
-    score = (values, counts if network.constant else None) if scored else None
-    path = jax.ShapeDtypeStruct((len(rest[1]), len(counts)), counts.dtype)
-    like = path, jnp.int32(0), jnp.int64(0), rest[-1] and rest[-1].at_end(), score
-    return lanewise(_in_chunks, *setting, scored, values, counts, *rest, like=like)
-
-
-def _in_chunks(mode: Mode, network: Network, *args: Any) -> tuple:
-    size = len(network.species) + len(network.reactions) // 32
-    return map_lanes(
-        _path,
-        network,
-        *args,
-        width=max(8, min(128, 8 * (256 // size)))
-        if on_cpu()
-        else lanes_that_fit(24 * BLOCK * size),
-    )
-
-
-def _path(
-    network: Network,
-    signed: bool,
-    max_events: int | None,
-    scored: bool,
-    values: Float[Array, " parameters"],
-    counts: Float[Array, " species"],
-    t0: Array,
-    ts: Float[Array, " times"],
-    key: Array,
-    lookout: Lookout | None,
-) -> tuple:
-    """`ts` count from `t0`. Memory holds the outputs, and one block of events."""
-    end, zero = ts[-1], jnp.zeros(())
-    score = jax.tree.map(jnp.zeros_like, (values, counts if network.constant else None))
-    walk = Walk(
-        zero, counts, zero, None if network.autonomous else end / 16, score if scored else None
-    )
-    path = jnp.broadcast_to(counts, (len(ts), len(counts)))
-    change: Any = lookout and lookout.unchanged(counts)
-    if not network.reactions:
-        if lookout:
-            change = lookout.within(change, zero, (end[None] + jnp.inf, counts[None]))
-        stop = lookout and lookout.located(change)
-        return path, jnp.int32(0), jnp.int64(0), stop, walk.score
-    recorded = len(ts) > 1 or lookout is not None
-    shapes = tuple(jax.ShapeDtypeStruct((BLOCK, *x.shape), x.dtype) for x in (zero, counts))
-
-    def advance(carry: tuple) -> tuple:
-        block, before, failure, saved, path, change = carry
-        walk, history = lanewise(
-            block_of_events, network, signed, recorded, values, t0, end, key, block, before,
-            like=(before, shapes if recorded else None),
-        )  # fmt: skip
-        if recorded:
-            saved, path = _save(ts, walk.t, history, saved, path)
-        going = failure == 0
-        if lookout:
-            change = lookout.within(change, before.t, history)
-            going &= change.after == jnp.inf
-        frozen = (walk.t == before.t) & (walk.events > before.events)
-        exploded = frozen | jnp.any(walk.counts > MAX_COUNT)
-        for kind, holds in (
-            (Failure.EXHAUSTED, (walk.t <= end) & (walk.events > (max_events or jnp.inf))),
-            (Failure.EXPLOSION, exploded),
-            (Failure.PROPENSITY, jnp.isnan(walk.t)),
-        ):
-            failure = jnp.where(going & (failure == 0) & holds, int(kind), failure)
-        walk = walk._replace(t=jnp.where(going & (failure == 0), walk.t, jnp.inf))
-        return block + 1, walk, failure, saved, path, change
-
-    carry = jnp.int64(0), walk, jnp.int32(0), jnp.int32(0), path, change
-    _, walk, failure, _, path, change = jax.lax.while_loop(
-        lambda x: eqxi.unvmap_any(x[1].t <= end), advance, carry
-    )
-    path = path if recorded else walk.counts[None]
-    if lookout:
-        path = with_row(
-            path, len(path) - 1, jnp.where(change.after < jnp.inf, change.counts, path[-1])
-        )
-    stop = lookout and lookout.located(change)
-    return path, failure, walk.events.astype(jnp.int64), stop, walk.score
-
-
-def _save(ts: Array, now: Array, history: tuple, saved: Array, path: Array) -> tuple[Array, Array]:
-    """Fill in the outputs that the block's events have passed."""
-
-    def passed(saved: Array) -> Array:
-        return (saved < len(ts)) & (row(ts, saved) < now)
-
-    def save(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        saved, path = carry
-        state = lanewise(state_at, *history, row(ts, saved), like=path[0])
-        return saved + passed(saved), with_row(
-            path, saved, jnp.where(passed(saved), state, row(path, saved))
-        )
-
-    return jax.lax.while_loop(lambda x: eqxi.unvmap_any(passed(x[0])), save, (saved, path))

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ...kernels.lanes import Mode, lanewise, map_lanes
+from ...kernels.random import key_of, seed_of
 from ...model import Model
 from ..clock import step_limit
 from ..failure import Failure
-from ..integrate import RESULTS, STATS, Resumption, Run, chunk_width, solve_one
+from ..integrate import RESULTS, STATS, Resumption, Run, chunk_width, good_times, solve_one
 from ..ode import ODE
 from ..scale import least_scale
 from ..stochastic import SSA
-from ..stochastic.method import good_times, zero_with_slopes
+from ..stochastic.method import zero_with_slopes
 from .agenda import Agenda, executed, noted
 from .flow import flow
 from .watch import Scalar, Vigil, watch
@@ -50,7 +51,7 @@ def run_with_events(
 ) -> Run:
     """Derivatives of an ODE run also stop at every jump of a rate law, to follow its shift."""
     like = jax.eval_shape(lambda: _unstarted(model, ts, method, resumed.agenda))
-    seed = jax.random.bits(key, (2,), jnp.uint32)
+    seed = seed_of(key)
     return lanewise(_in_chunks, model, t0, ts, method, resumed, seed, scored, like=like)
 
 
@@ -78,7 +79,7 @@ def _run(
     if isinstance(method, ODE) and mode == "value" and not model.network.events:
         return solve_one(mode, model, t0, ts, method, resumed)
     watched = watch(model.network, isinstance(method, ODE) and mode != "value")
-    key, window = jax.random.wrap_key_data(seed, impl="threefry2x32"), min(len(ts), _WINDOW)
+    key, window = key_of(seed), min(len(ts), _WINDOW)
     padded, span = jnp.append(ts, jnp.full(window, ts[-1])), jax.lax.stop_gradient(ts[-1] - t0)
     agenda, resumed = resumed.agenda, resumed._replace(agenda=None)
     resumed = resumed._replace(span=span if resumed.span is None else resumed.span)

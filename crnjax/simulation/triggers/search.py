@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ...kernels.rows import row, with_row
 from ...model import Model
 from ...model.rate_laws import Scope
 from ...solvers.solver import AbstractLaneSolver
 from ...solvers.step import PolynomialInterpolation
 from ..integrate import MAX_STEPS, RESULTS, STATS, Resumption, Run, Stop, judged, prepared
 from ..ode import ODE
+from ..outputs import save_passed
 from .watch import Scalar, Vigil, Watch, bisect, clock
 
 _SAMPLES = 8
@@ -97,27 +97,18 @@ def search(
         )
         old = walk.trial, walk.control, walk.result
         trial, control, result = _where(stepping, (trial, control, result), old)
-        saved, path = _save(last, offsets[:-1], walk.saved, walk.path)
+        saved, path = save_passed(
+            offsets[:-1], lambda x: x <= last.t1, last.evaluate, walk.saved, walk.path
+        )
 
         change = _change(watch, lambda x: scope(last, x), walk.codes, walk.seen, last.t1)
         clear, found = active & (change == jnp.inf), jnp.where(active, change, walk.found)
         over = walk.over | clear & ((last.t1 >= span) | (result != RESULTS.successful))
         seen = jnp.where(clear, last.t1, walk.seen)
         return _Walk(
-            last,
-            y,
-            trial,
-            state,
-            control,
-            result,
-            counts,
-            saved,
-            path,
-            seen,
-            walk.codes,
-            found,
+            last, y, trial, state, control, result, counts, saved, path, seen, walk.codes, found,
             over,
-        )
+        )  # fmt: skip
 
     def locate(carry: tuple) -> tuple:
         """Walk on until an atom changes; and stop if that changes a trigger."""
@@ -178,19 +169,3 @@ def _change(watch: Watch, scope: Any, codes: Array, start: Scalar, end: Scalar) 
     passes = (jnp.abs(place) < 1) & ((gaps[:, 1:-1] + slope * place / 2) * gaps[:, 1:-1] < 0)
     peak = jnp.where(passes, times[None, 1:-1] + spacing * place, end).min()
     return jnp.minimum(first(times), first(peak[None]))
-
-
-def _save(step: PolynomialInterpolation, times: Array, saved: Array, path: Array) -> tuple:
-    """Fill in the outputs that the step has passed."""
-
-    def passed(saved: Array) -> Array:
-        return (saved < len(times)) & (row(times, saved) <= step.t1)
-
-    def save(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        saved, path = carry
-        y = jnp.where(passed(saved), step.evaluate(row(times, saved)), row(path, saved))
-        return saved + passed(saved), with_row(path, saved, y)
-
-    if len(times) == 0:
-        return saved, path
-    return jax.lax.while_loop(lambda x: eqxi.unvmap_any(passed(x[0])), save, (saved, path))

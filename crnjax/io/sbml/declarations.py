@@ -1,4 +1,4 @@
-"""The meaning of a flat SBML model: what each of its symbols is, and how it changes."""
+"""What a flat SBML model declares, as formulas: what each symbol is, and how it changes."""
 
 import math
 from collections import Counter
@@ -7,32 +7,24 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ...errors import InputError, UnknownNameError
-from ...model import Model
-from ...network import Event, Expression, Network, Number, Operation, Reaction, Symbol, Time
+from ...network import Event, Expression, Number, Operation, Symbol
 from ...network.expression import (
     ONE,
     ZERO,
-    CycleError,
     as_condition,
-    difference,
-    expand,
-    in_order,
     names,
     negative,
-    nodes,
     product,
     quotient,
     total,
 )
 from ...network.reaction import MAX_STOICHIOMETRY
 from .algebraic import solved
-from .laws import noted_constant, reactions_of
 from .library import note
 from .mathml import Maths
-from .start import initial_values
 
 
-class _Flux(NamedTuple):
+class Flux(NamedTuple):
     """A reaction as the file has it."""
 
     element: Any
@@ -45,9 +37,16 @@ class _Flux(NamedTuple):
         return total(whole, self.yields.get(species, ZERO))
 
 
-class Reader:
-    """Args:
-    lines: whether the elements' line numbers are those of `source`.
+class Declarations:
+    """Each mapping is by the name that a symbol has in crnjax.
+
+    Args:
+        lines: whether the elements' line numbers are those of `source`.
+
+    Attributes:
+        starts, initial: the values that elements state, and their initial assignments.
+        rules, rates: assignment rules, with the algebraic ones solved; and rate rules.
+        assigned: the names that events set.
     """
 
     def __init__(self, sbml: Any, source: str, lines: bool):
@@ -69,7 +68,8 @@ class Reader:
         self._solve_algebraic_rules()
 
     @contextmanager
-    def _at(self, element: Any) -> Iterator[None]:
+    def at(self, element: Any) -> Iterator[None]:
+        """Adds the place of an element to the errors of a block."""
         try:
             yield
         except InputError as error:
@@ -86,7 +86,7 @@ class Reader:
         """None where SBML allows the formula to be left out, and the element then does nothing."""
         if element is None or not element.isSetMath():
             return None
-        with self._at(element):
+        with self.at(element):
             formula = self.maths(
                 element.getMath(), {**self.renamed, **local} if local else self.renamed
             )
@@ -98,7 +98,7 @@ class Reader:
         if name is None and (name := note(element, "name")):
             self.renamed[element.getId()] = Symbol(name)
         name = str(name or element.getId())
-        with self._at(element):
+        with self.at(element):
             if name in self.elements:
                 raise InputError(f"the id {name} is used twice")
         self.elements[name], self.starts[name] = element, start
@@ -116,7 +116,7 @@ class Reader:
 
     def _declare_species(self, species: Any) -> str:
         compartment = self.sbml.getCompartment(species.getCompartment())
-        with self._at(species):
+        with self.at(species):
             if compartment is None:
                 known = (each.getId() for each in self.sbml.compartments)
                 raise UnknownNameError(species.getCompartment(), known, "compartment")
@@ -136,7 +136,7 @@ class Reader:
         formulas = {}
         for each in elements:
             name = self._name(getattr(each, getter)())
-            with self._at(each):
+            with self.at(each):
                 if name not in self.elements:
                     raise UnknownNameError(name, self.elements)
                 if name in formulas:
@@ -150,7 +150,7 @@ class Reader:
         if (condition := self._formula(trigger)) is None:
             return None
         assignments = self._targets(event.getListOfEventAssignments(), "getVariable")
-        with self._at(event):
+        with self.at(event):
             for name in assignments.keys() & self.rules.keys():
                 raise InputError(f"{name} has an assignment rule, so an event cannot set it")
         return Event(
@@ -168,9 +168,9 @@ class Reader:
         broken = (Operation("==", (as_condition(x), ZERO)) for x in holding)
         return [Event(x, at_start=True, fails=True) for x in broken]
 
-    def _flux(self, reaction: Any) -> _Flux:
+    def _flux(self, reaction: Any) -> Flux:
         law, local = reaction.getKineticLaw(), {}
-        with self._at(reaction):
+        with self.at(reaction):
             if reaction.isSetFast() and reaction.getFast():
                 raise InputError("a fast reaction is not supported; give it large rate constants")
             if law is None or not law.isSetMath():
@@ -181,19 +181,19 @@ class Reader:
                 name += "_"
             start = Number(each.getValue()) if each.isSetValue() else None
             local[each.getId()] = Symbol(self._add(each, start, name))
-        flux = _Flux(reaction, self._formula(law, local), (Counter(), Counter()), {})
+        flux = Flux(reaction, self._formula(law, local), (Counter(), Counter()), {})
         for side, references in enumerate((reaction.reactants, reaction.products)):
             for reference in references:
-                with self._at(reference):
+                with self.at(reference):
                     self._take_part(flux, side, reference)
         return flux
 
-    def _take_part(self, flux: _Flux, side: int, reference: Any) -> None:
+    def _take_part(self, flux: Flux, side: int, reference: Any) -> None:
         name, own = self._name(reference.getSpecies()), self._name(reference.getId())
         if name not in self.compartments:
             raise UnknownNameError(name, self.species, "species")
         species = self.elements[name]
-        fixed = _is_fixed(species)
+        fixed = is_fixed(species)
         count = self._formula(reference.getStoichiometryMath()) or _stoichiometry(reference)
         if own in self.elements and self.sbml.getLevel() >= 3:
             count = self.initial.get(own, count)
@@ -245,7 +245,7 @@ class Reader:
         while waiting:
             waiting.sort(key=lambda pair: len(free.intersection(names(pair[1]))))
             rule, formula = waiting.pop(0)
-            with self._at(rule):
+            with self.at(rule):
                 if len(unknowns := free.intersection(names(formula))) != 1:
                     raise InputError(
                         f"an algebraic rule with {len(unknowns)} unknowns is not supported"
@@ -256,129 +256,8 @@ class Reader:
             for side in (side for flux in self.fluxes for side in flux.sides):
                 side.pop(name, None)
 
-    def _rate_of(self, name: str) -> Expression:
-        if name in self.rates:
-            return self.rates[name]
-        if name in self.rules and not isinstance(self.rules[name], Number):
-            raise InputError(
-                f"rateOf cannot follow {name}, which has an assignment or algebraic rule"
-            )
-        if name not in self.compartments:
-            return ZERO
-        species = self.elements[name]
-        fluxes = () if _is_fixed(species) else self.fluxes
-        gain = total(*(product(x.change(name), x.law) for x in fluxes if x.change(name) != ZERO))
-        if name in self.amounts:
-            return gain
-        size = self.compartments[name]
-        return quotient(difference(gain, product(Symbol(name), self._rate_of(size))), Symbol(size))
 
-    def _written_out(self) -> dict[str, Expression]:
-        """The names that are no part of the network: fluxes, and rates of change."""
-        formulas = {each.element.getId(): each.law for each in self.fluxes}
-        for name, element in self.used.items():
-            with self._at(element):
-                plain = name.removesuffix("'")
-                if plain not in self.elements and name not in formulas:
-                    raise UnknownNameError(plain, [*self.elements, *formulas])
-                if plain != name:
-                    formulas[name] = self._rate_of(plain)
-        for name in self.used.keys() | self.assigned | self.rates.keys():
-            if self.starts.get(name, ONE) is None and name not in self.rules | self.initial:
-                with self._at(self.elements[name]):
-                    raise InputError(f"the parameter {name} has no value")
-        written: dict[str, Expression] = {}
-        for name, formula in in_order(formulas).items():
-            written[name] = expand(formula, written)
-        return written
-
-    def model(self, dtype: Any) -> Model:
-        try:
-            with self._at(self.sbml):
-                return self._model(dtype)
-        except RecursionError:
-            raise InputError(f"{self.source}: its formulas are nested too deeply") from None
-
-    def _model(self, dtype: Any) -> Model:
-        for name in self.rules.keys() & (self.rates.keys() | self.initial.keys()):
-            raise InputError(f"{name} has an assignment rule, and is set in another way too")
-        try:
-            written = self._written_out()
-            rules = in_order({name: expand(x, written) for name, x in self.rules.items()})
-            starts = {
-                name: x
-                for name, x in (self.starts | self.initial).items()
-                if x and name not in rules
-            }
-            values, derived = initial_values(
-                {x: expand(f, written) for x, f in starts.items()}, rules
-            )
-        except CycleError as error:
-            solving = any(x.isAlgebraic() for x in self.sbml.rules)
-            raise InputError(
-                f"{error}{'; coupled algebraic rules are not supported' * solving}"
-            ) from None
-
-        species = [x for x in dict.fromkeys([*self.species, *self.rates]) if x not in rules]
-        moving = {*species, *self.assigned}
-        for name in [x for x, value in values.items() if not math.isfinite(value)]:
-            if name in moving:
-                raise InputError(f"the initial value of {name} works out as {values[name]}")
-            rules = {name: Number(values.pop(name))} | rules
-        compartments = self._without_implicit(values)
-        parameters = [name for name in values if name not in set(species)]
-        fixed = {*parameters, *(name for name, x in rules.items() if isinstance(x, Number))}
-        network = Network(
-            [
-                x
-                for each in self.fluxes
-                for x in self._reactions(each, written, fixed, set(species))
-            ],
-            species,
-            parameters,
-            [x for x in species if x not in self.rates and _is_fixed(self.elements[x])],
-            rules,
-            {name: formula for name, formula in derived.items() if name in values},
-            compartments=compartments,
-            amounts=self.amounts & compartments.keys(),
-            rate_rules={name: expand(x, written) for name, x in self.rates.items()},
-            events=[each.rewritten(lambda x: expand(x, written)) for each in self.events],
-        )
-        network.laws  # noqa: B018  (refuses formulas that are too large, written out)
-        return Model(
-            network, [values[x] for x in parameters], [values[x] for x in species], dtype=dtype
-        )
-
-    def _without_implicit(self, values: dict[str, float]) -> dict[str, str]:
-        """The compartments, less the one that crnjax adds to a model that has none."""
-        changed = {*self.used, *self.assigned, *self.rates, *self.initial}
-        noted = (x.getId() for x in self.sbml.compartments if note(x, "implicit"))
-        implicit = {name for name in noted if values.get(name) == 1 and name not in changed}
-        implicit -= {x for start in self.starts.values() if start for x in names(start)}
-        for name in implicit:
-            del values[name]
-        return {name: size for name, size in self.compartments.items() if size not in implicit}
-
-    def _reactions(
-        self, flux: _Flux, written: dict[str, Expression], fixed: set[str], species: set[str]
-    ) -> list[Reaction]:
-        element, law = flux.element, written[flux.element.getId()]
-        name = element.getId() if note(element, "name") is None else note(element, "name") or None
-        sides = +flux.sides[0], +flux.sides[1]
-        yields = {x: expand(factor, written) for x, factor in flux.yields.items()}
-        constant = noted_constant(sides[0], law) if note(element, "massAction") else None
-        if constant and species.isdisjoint(names(constant)):
-            return [Reaction(*sides, constant, name=name, yields=yields)]
-        if yields or note(element, "name") is not None:
-            return [Reaction(*sides, law, mass_action=False, name=name, yields=yields)]
-
-        def is_fixed(x: Expression) -> bool:
-            return fixed.issuperset(names(x)) and Time() not in nodes(x)
-
-        return reactions_of(sides, law, name, element.getReversible(), is_fixed)
-
-
-def _is_fixed(species: Any) -> bool:
+def is_fixed(species: Any) -> bool:
     return species.getBoundaryCondition() or species.getConstant()
 
 

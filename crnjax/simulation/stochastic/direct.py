@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from ...kernels.lanes import Mode, count_lanes, map_lanes, widen
-from ...kernels.random import random_words, uniform_pair
+from ...kernels.random import key_of, random_words, uniform_pair
 from ...kernels.rows import computed_once, row, sum_rows, with_row
 from ...model.intervals import bounder
 from ...model.kinetics import Kinetics, kinetics
@@ -87,7 +87,7 @@ def state_at(mode: Mode, times: Array, states: Array, t: PerLane) -> Float[Array
 
 
 def _seed(key: UInt32[Array, " 2"], block: Array) -> Array:
-    key = jax.random.wrap_key_data(key ^ (block >> 32).astype(jnp.uint32), impl="threefry2x32")
+    key = key_of(key ^ (block >> 32).astype(jnp.uint32))
     return jax.random.bits(jax.random.fold_in(key, block.astype(jnp.uint32)), (), jnp.uint64)
 
 
