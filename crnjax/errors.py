@@ -1,7 +1,7 @@
 """The exceptions that crnjax raises."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(ValueError):
@@ -42,6 +42,16 @@ class UnknownNameError(InputError, KeyError):
 
 class ComputationError(RuntimeError):
     """A computation on valid input did not reach an answer."""
+
+
+def spelled(name: str, known: Sequence[str], refusal: str) -> str:
+    """A name as `known` spells it. Case matters only where it tells two apart."""
+    if name in known:
+        return name
+    alike = [other for other in known if other.casefold() == str(name).strip().casefold()]
+    if len(alike) != 1:
+        raise InputError(f"{refusal} {name!r}{suggestion(str(name), known)}")
+    return alike[0]
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import InputError
-from .shell import JsonOption, PlotOption, check_outputs, print_json
+from .shell import JsonOption, PlotOption, check_outputs, print_json, progress_bar
 
 if TYPE_CHECKING:
     from ..fitting import Fit
@@ -74,8 +74,6 @@ def fit(
     """
     import jax
     import optax
-    from rich.console import Console
-    from rich.progress import Progress
 
     import crnjax as crn
 
@@ -110,8 +108,7 @@ def fit(
 
     shared, separate = guesses("--free", free), guesses("--local", local)
     require_among("--linear", _items(linear), shared | separate)
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    with progress_bar() as bar:
         task = bar.add_task("compiling", total=None)
         result = crn.fit(
             model,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import InputError
-from .shell import JsonOption, PlotOption, check_outputs, print_json, print_table
+from .shell import JsonOption, PlotOption, check_outputs, print_json, print_table, progress_bar
 
 if TYPE_CHECKING:
     import numpy as np
@@ -185,18 +185,15 @@ def _tune(
 ) -> Report:
     import jax
     import numpy as np
-    from rich.console import Console
-    from rich.progress import Progress
 
     from ..perceptron import score, tune
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    with progress_bar() as bar:
         task = bar.add_task("compiling", total=steps)
 
         def show(done: int, loss: float) -> None:
             bar.update(task, completed=done, description=f"loss {loss:.4f}")
-            if not console.is_terminal and done % math.ceil(steps / 10) == 0:
+            if bar.disable and done % math.ceil(steps / 10) == 0:
                 typer.echo(f"step {done} of {steps}: loss {loss:.4f}", err=True)
 
         key = jax.random.key(seed)

@@ -5,12 +5,15 @@ import json
 import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 from ..drafts import require_writable
 from ..errors import ComputationError, InputError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 BAD_INPUT, FAILED = 2, 1
 
@@ -63,6 +66,15 @@ def check_outputs(*, plot: Path | None = None, model: Path | None = None) -> Non
         require_writable(figure_path(plot))
     if model is not None:
         require_writable(model_path(model))
+
+
+def progress_bar() -> "Progress":
+    """It shows only in a terminal, and leaves nothing behind."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    return Progress(console=console, transient=True, disable=not console.is_terminal)
 
 
 def print_json(report: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from .convergence import entropy_production_ratio, local_rate
 from .divergence import divergence
 from .problem_file import load_example, load_problem
 from .results import Fit, Limit, Status, Trajectory
+from .sampling import Cells
 from .schemes import EM, EProjection, MProjection
 from .table_fit import TableFit
 from .tables import fit_table
@@ -16,6 +17,7 @@ from .tables import fit_table
 __all__ = [
     "EM",
     "BoltzmannMachine",
+    "Cells",
     "EProjection",
     "Fit",
     "Limit",

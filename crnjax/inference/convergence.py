@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..model import Model
 from ..model.kinetics import kinetics
 from ..simulation import ODE, simulate, steady_state
-from ..solvers.roots import dot
 from .divergence import divergence
+from .results import Limit
 from .scheme import AbstractScheme
 
 
-def local_rate(system: Any) -> Float[Array, ""]:
+def local_rate(model: Any) -> Float[Array, ""]:
     """The rate at which the slowest disturbance dies out, at the limit of a model or a scheme.
 
     It is minus the largest real part of an eigenvalue of the Jacobian within the conservation
@@ -23,17 +24,19 @@ def local_rate(system: Any) -> Float[Array, ""]:
         >>> print(crn.inference.local_rate(crn.parse("A <=> B [2, 1]; A = 3")).round(9))
         3.0
     """
-    if not isinstance(system, AbstractScheme):
-        return -steady_state(system).eigenvalues.real.max(initial=-jnp.inf)
-    model, limit = system.model, system.solve()
+    if not isinstance(model, AbstractScheme):
+        return -steady_state(model).eigenvalues.real.max(initial=-jnp.inf)
+    return _rate_at(model.model, model.solve())
+
+
+@jax.jit
+def _rate_at(model: Model, limit: Limit) -> Float[Array, ""]:
     state = jnp.concatenate([limit.x, limit.theta])[-len(model.species) :]
-    independent, link = kinetics(model.network).subspace
-    jacobian = jax.jacfwd(lambda y: model(0.0, y)[independent])(state)
-    eigenvalues = jnp.linalg.eigvals(dot(jacobian, link.toarray().astype(state.dtype)))
-    return -eigenvalues.real.max(initial=-jnp.inf)
+    jacobian = kinetics(model.network).restricted_jacobian(model.values, state)
+    return -jnp.linalg.eigvals(jacobian).real.max(initial=-jnp.inf)
 
 
-def entropy_production_ratio(system: Any, ts: Any) -> Float[Array, " times"]:
+def entropy_production_ratio(model: Any, ts: Any) -> Float[Array, " times"]:
     """`-D' / (D - D*)` along the trajectory: the momentary rate at which D nears its limit D*.
 
     For a scheme, D is the divergence that it descends. For a model, it is the divergence of the
@@ -42,11 +45,11 @@ def entropy_production_ratio(system: Any, ts: Any) -> Float[Array, " times"]:
     `local_rate` at an interior limit. It is NaN once D - D* is lost in rounding.
     """
     method = ODE(rtol=1e-10)
-    if isinstance(system, AbstractScheme):
-        path, limit = system.trajectory(ts, method), system.solve()
+    if isinstance(model, AbstractScheme):
+        path, limit = model.trajectory(ts, method), model.solve()
         gap, rate, total = path.divergence - limit.divergence, path.divergence_rate, limit.x.sum()
     else:
-        rest, solution = steady_state(system).y, simulate(system, ts, method)
+        rest, solution = steady_state(model).y, simulate(model, ts, method)
         ys, total = solution.ys, rest.sum()
         slopes = jax.vmap(solution.model)(solution.ts, ys)
         gap = jax.vmap(divergence, (0, None))(ys, rest)

@@ -14,6 +14,9 @@ _KEYS = (
     "design", "sensitivity", "observed", "x0", "base", "theta0", "moves", "parameters", "outcomes",
     "title",
 )  # fmt: skip
+MAX_KEY_DEPTH = 100
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_KEY_DEPTH}}}")
 
 
 class ProblemFile(NamedTuple):
@@ -39,6 +42,9 @@ def load_problem(path: PathLike) -> ProblemFile:
 
 
 def _table(text: str) -> dict:
+    if deep := _DEEP_KEY.search(text):  # tomllib's time grows as the square of the depth
+        line = text.count("\n", 0, deep.start()) + 1
+        raise InputError(f"line {line}: a key is nested more than {MAX_KEY_DEPTH} deep")
     try:
         return tomllib.loads(text)
     except ValueError as error:  # also Python's own, for an integer of thousands of digits

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ..errors import ComputationError, InputError, suggestion
+from ..errors import ComputationError, InputError, spelled
 from ..io.tables import read_table
 from ..kernels.blas import single_threaded_blas
 from ..kernels.hardware import cores
@@ -65,7 +65,7 @@ def fit_table(
     latent = _checked_latent({} if latent is None else latent, frame)
 
     def find(name: str) -> str:
-        return _find(name, [*frame.columns, *latent], "column or latent variable")
+        return spelled(name, [*frame.columns, *latent], "there is no column or latent variable")
 
     if model is not None:
         terms = read_formula(model, find)
@@ -171,19 +171,11 @@ def _read(
         raise InputError(f"there are several columns named {name!r}")
     if count is None:
         return frame, np.ones(len(frame))
-    count = _find(count, list(frame.columns), "column")
+    count = spelled(count, list(frame.columns), "there is no column")
     if counts is None:
         counts = np.asarray(pandas.to_numeric(frame[count], errors="coerce"), float)
         require(count, counts, (counts >= 0) & (counts < math.inf), "counts, 0 or more")
     return frame.drop(columns=count), counts
-
-
-def _find(name: str, known: list[str], kind: str) -> str:
-    """A name as the data spell it. Case matters only where it tells two apart."""
-    alike = [other for other in known if other.casefold() == str(name).strip().casefold()]
-    if name in known or len(alike) == 1:
-        return name if name in known else alike[0]
-    raise InputError(f"there is no {kind} {name!r}{suggestion(str(name), known)}")
 
 
 def _checked_latent(latent: Any, frame: "pandas.DataFrame") -> dict[str, int]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, suggestion
+from ..errors import InputError, spelled
 from .files import PathLike, read_text
 
 # The comma comes late because it may be a decimal mark, and the space because names hold it.
@@ -58,12 +58,7 @@ class Table:
 
     def find(self, name: str) -> str:
         """A column's name as the file spells it."""
-        if name in self.names:
-            return name
-        for known in self.names:
-            if known.casefold() == name.strip().casefold():
-                return known
-        raise InputError(f"{self.source} has no column {name!r}{suggestion(name, self.names)}")
+        return spelled(name, self.names, f"{self.source} has no column")
 
     def numbers(self, name: str, negative: bool = True) -> np.ndarray:
         """A column of finite numbers, which may be `negative` or not."""

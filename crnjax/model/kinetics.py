@@ -7,6 +7,7 @@ Every function here takes `values` of shape (parameters, *lanes) and `y` of shap
 import operator
 from functools import cached_property, lru_cache, reduce
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -150,6 +151,12 @@ class Kinetics:
         shape = len(places), len(fluxes)
         assembly = sparse.csr_array((weights, (entries, effects.row[products.row])), shape)
         return np.divmod(places, rank), SparseMatrix(assembly)
+
+    def restricted_jacobian(self, values: Values, y: State) -> Float[Array, "rank rank"]:
+        """Of the independent species' rates, within the conservation class; for one lane."""
+        independent, link = self.subspace
+        _, linear = jax.linearize(lambda y: self.field(values, jnp.zeros((), y.dtype), y), y)
+        return jax.vmap(linear, 1, 1)(link.toarray().astype(y.dtype))[independent]
 
     def turnover(self, values: Values, t: ArrayLike, y: State) -> State:
         """Production plus consumption: the size against which dy/dt is small or not."""

@@ -7,7 +7,7 @@ from .cell import GenePerceptron
 from .circuit import GeneCircuit
 from .exact import accuracy, baseline_accuracy, density
 from .learning import Learned, delta_rule, mean_field
-from .molecules import stochastic_accuracy, tune_threshold
+from .molecules import TunedThreshold, stochastic_accuracy, tune_threshold
 from .noise import Estimate, sample_accuracy, score
 from .optima import optimal_threshold, optimal_variance
 from .tuning import Tuning, tune
@@ -17,6 +17,7 @@ __all__ = [
     "GeneCircuit",
     "GenePerceptron",
     "Learned",
+    "TunedThreshold",
     "Tuning",
     "accuracy",
     "baseline_accuracy",

@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..model.arrays import checked, checked_count, checked_key
+from ..model.arrays import checked, checked_count, checked_key, require_optimizer
 from ..simulation import SSA, Expectation, ensemble
 from ..simulation.expectation import checked_samples, estimated
 from ..simulation.simulate import raise_for, solve
@@ -19,6 +20,8 @@ DECISION_TIME = 6.0
 
 
 class TunedThreshold(NamedTuple):
+    """The tuned cell, and the course of its tuning."""
+
     circuit: GenePerceptron
     thresholds: Float[Array, " steps"]
     accuracies: Float[Array, " steps"]  # of each step's own samples
@@ -45,17 +48,24 @@ def stochastic_accuracy(
         volume: the number of molecules of a gene's product at its greatest level.
         variance: of the noise on each input.
     """
-    arguments = (
-        checked_cell(cell),
-        checked("true_threshold", true_threshold, ()),
-        checked("variance", variance, (), sign="non-negative"),
-        checked("time", time, (), sign="positive"),
-        SSA(volume, initial="poisson"),
-    )
+    cell, true_threshold, volume, variance = _checked(cell, true_threshold, volume, variance)
+    time, method = checked("time", time, (), sign="positive"), SSA(volume, initial="poisson")
+    arguments = cell, true_threshold, variance, time, method
     right, weights, failures = ensemble(
         _one_cell, checked_samples(samples), key=key, args=arguments
     )
     return raise_for(estimated(right, weights, failures == 0), failures.max())
+
+
+def _checked(
+    cell: GenePerceptron, true_threshold: Any, volume: Any, variance: Any
+) -> tuple[GenePerceptron, Array, Array, Array]:
+    return (
+        checked_cell(cell),
+        checked("true_threshold", true_threshold, ()),
+        checked("volume", volume, (), sign="positive"),
+        checked("variance", variance, (), sign="non-negative"),
+    )
 
 
 def _one_cell(
@@ -85,35 +95,51 @@ def tune_threshold(
     key: PRNGKeyArray,
     steps: int = 40,
     samples: int = 1000,
-    learning_rate: float = 0.1,
+    optimizer: optax.GradientTransformation | None = None,
 ) -> TunedThreshold:
-    """Climb `stochastic_accuracy` in the threshold, by Adam on fresh samples at each step.
+    """Climb `stochastic_accuracy` in the threshold, on fresh samples at each step.
 
     The result is the mean of the last quarter of the steps, as the gradient is noisy.
+
+    Args:
+        optimizer: from optax; by default Adam, with a step that falls from 0.1 to 0.02.
     """
-    steps = checked_count("steps", steps, 10**6)
-    rate = float(checked("learning_rate", learning_rate, (), sign="positive"))
-    optimiser = optax.adam(optax.cosine_decay_schedule(rate, steps, 0.2), b1=0.5)
+    require_optimizer(optimizer)
+    return _climb(
+        *_checked(cell, true_threshold, volume, variance),
+        checked_key(key),
+        checked_count("steps", steps, 10**6),
+        checked_samples(samples),
+        optimizer,
+    )
+
+
+@eqx.filter_jit
+def _climb(
+    cell: GenePerceptron,
+    true_threshold: Array,
+    volume: Array,
+    variance: Array,
+    key: PRNGKeyArray,
+    steps: int,
+    samples: int,
+    optimizer: optax.GradientTransformation | None,
+) -> TunedThreshold:
+    optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.1, steps, 0.2), b1=0.5)
 
     def error(threshold: Array, key: PRNGKeyArray) -> Array:
         changed = cell.replace(threshold=threshold)
-        return (
-            1
-            - stochastic_accuracy(
-                changed, true_threshold, volume, variance, key=key, samples=samples
-            ).mean
-        )
+        arguments = changed, true_threshold, volume, variance
+        return 1 - stochastic_accuracy(*arguments, key=key, samples=samples).mean
 
     def step(carry: tuple, key: PRNGKeyArray) -> tuple:
         threshold, state = carry
         wrong, slope = jax.value_and_grad(error)(threshold, key)
-        change, state = optimiser.update(slope, state)
+        change, state = optimizer.update(slope, state, threshold)
         return (threshold + change, state), (threshold, 1 - wrong)
 
-    start = checked_cell(cell).threshold, optimiser.init(cell.threshold)
-    _, (thresholds, accuracies) = jax.lax.scan(
-        step, start, jax.random.split(checked_key(key), steps)
-    )
+    start = cell.threshold, optimizer.init(cell.threshold)
+    _, (thresholds, accuracies) = jax.lax.scan(step, start, jax.random.split(key, steps))
     return TunedThreshold(
         cell.replace(threshold=thresholds[3 * steps // 4 :].mean()), thresholds, accuracies
     )

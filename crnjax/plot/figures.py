@@ -1,5 +1,6 @@
 """The look that all figures share, and saving them."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,9 +19,18 @@ _DASHES = ("-", "--")
 MAX_LABELLED = len(COLOURS) * len(_DASHES)
 
 
+class _Shown(Figure):
+    """A figure that shows itself in a notebook, whether or not pyplot has been set up."""
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
+        return picture.getvalue()
+
+
 def panels(columns: int = 1, rows: int = 1, title: str | None = None) -> tuple[Figure, list[Axes]]:
     """A figure and its axes, row by row. pyplot's global state is not involved."""
-    figure = Figure(figsize=(2.4 + 4 * columns, 0.4 + 3.2 * rows), layout="constrained")
+    figure = _Shown(figsize=(2.4 + 4 * columns, 0.4 + 3.2 * rows), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for each in axes:
         each.set_prop_cycle(color=COLOURS)

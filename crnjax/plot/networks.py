@@ -18,9 +18,9 @@ from .figures import COLOURS, escape, panels
 MAX_DRAWN_COMPLEXES, _MAX_LABEL = 80, 16
 
 
-def network(system: Any, *, title: str | None = None) -> Figure:
+def network(model: Any, *, title: str | None = None) -> Figure:
     """The complexes and reactions, by linkage class; or for a large network, its stoichiometry."""
-    graph = ComplexGraph(system)
+    graph = ComplexGraph(model)
     classes = graph.linkage_classes
     if not 0 < len(graph.complexes) <= MAX_DRAWN_COMPLEXES:
         return _stoichiometry(graph, title)
@@ -75,10 +75,14 @@ def _stoichiometry(graph: ComplexGraph, title: str | None) -> Figure:
 
 
 def branches(
-    curves: Branch | Sequence[Branch], species: str, *, parameter: str = "parameter"
+    curves: Branch | Sequence[Branch],
+    species: str,
+    *,
+    parameter: str = "parameter",
+    title: str | None = None,
 ) -> Figure:
     """A species along branches of steady states: solid where stable, and dashed where not."""
-    figure, (axes,) = panels()
+    figure, (axes,) = panels(title=title)
     for curve in [curves] if isinstance(curves, Branch) else curves:
         change = np.isin(curve.values, curve.bifurcations)
         for shown, style in ((curve.stable, "-"), (~curve.stable, "--")):

@@ -92,6 +92,9 @@ def trajectory(
     axes[-1].set(title="divergence", ylabel="D(x ‖ y)")
     if distance.max() > 100 * distance.min():
         axes[-1].set_yscale("log")
+        rounding = 100 * np.finfo(distance.dtype).eps * float(result.x.sum(-1).max())
+        if distance.min() < rounding < distance.max():
+            axes[-1].set_ylim(rounding, 3 * distance.max())
     for each in axes:
         each.set(xlabel="time", xscale="log" if log_time else "linear")
     return figure

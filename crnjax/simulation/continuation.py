@@ -1,15 +1,19 @@
 """`branch`: steady states along a parameter, stable or not, by pseudo-arclength continuation."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.linalg import lstsq
 from scipy.spatial.distance import cosine
 
 from ..errors import ComputationError, InputError
+from ..kernels.sparse import SparseMatrix
 from ..model import Model
 from ..model.arrays import checked
 from ..model.kinetics import kinetics
@@ -73,55 +77,65 @@ def branch(model: Any, parameter: str | Callable, start: float, stop: float) -> 
     if start == stop:
         raise InputError("start and stop must differ")
 
-    def at(value: Any) -> Model:
-        changed = (
-            parameter(model, value) if callable(parameter) else model.replace({parameter: value})
-        )
-        return model_and_method(changed, None)[0]
-
-    if not callable(parameter):
-        model = model_and_method(model, None)[0]
-
-    def bare(value: Any) -> Model:
-        return to_amounts(at(value), 0.0)
-
-    def in_values(place: Any) -> jax.Array:
-        model = bare(place[-1])
-        return from_amounts(
-            initial.network, model.holding(model.values, place[:-1]), 0 * place[-1]
-        ).y0
-
-    initial = at(start)
+    if callable(parameter):
+        # It may read variables that have changed since it was last compiled.
+        family = _Family(model, partial(parameter))
+    else:
+        family = _Family(model_and_method(model, None)[0], parameter)
+    initial = family.at(start)
     rest = initial.holding(initial.values, steady_state(initial).y)
     first = np.append(to_amounts(rest, 0.0).y0, start)
-    found = list(_Tracker(bare, first, stop - start).follow(*sorted((start, stop))))
+    found = list(_Tracker(family, first, stop - start).follow(*sorted((start, stop))))
     places, growth = (
         np.array(x) for x in zip(*((x.place, x.growth) for x, _ in found), strict=True)
     )
     changes = np.array([is_change for _, is_change in found])
-    return Branch(
-        initial, places[:, -1], np.asarray(jax.vmap(in_values)(places)), growth, places[changes, -1]
-    )
+    ys = np.asarray(family.in_values(places))
+    return Branch(initial, places[:, -1], ys, growth, places[changes, -1])
 
 
-class _Tracker:
-    def __init__(self, at: Callable[[Any], Model], first: np.ndarray, span: float):
-        independent, link = kinetics(at(first[-1]).network).subspace
-        self.independent, self.link, self.first, self.span = (
-            independent,
-            link.toarray(),
-            first,
-            span,
-        )
-        dependent = np.setdiff1d(np.arange(len(first) - 1), independent)
+class _Family(eqx.Module):
+    """A model at every value of the parameter. A place is a state, and then that value."""
+
+    model: Any
+    parameter: str | Callable = eqx.field(static=True)
+
+    def at(self, value: Any) -> Model:
+        model, change = self.model, self.parameter
+        changed = change(model, value) if callable(change) else model.replace({change: value})
+        return model_and_method(changed, None)[0]
+
+    @eqx.filter_jit
+    def in_values(self, places: Any) -> jax.Array:
+        def state(place: jax.Array) -> jax.Array:
+            whole = self.at(place[-1])
+            model = to_amounts(whole, 0.0)
+            resting = model.holding(model.values, place[:-1])
+            return from_amounts(whole.network, resting, 0 * place[-1]).y0
+
+        return jax.vmap(state)(places)
+
+    @eqx.filter_jit
+    def linearised(self, place: Float[np.ndarray, " place"]) -> tuple[jax.Array, jax.Array]:
+        """The Jacobian and the residual of the independent rates, and then of the totals."""
 
         def equations(place: jax.Array) -> tuple[jax.Array, jax.Array]:
-            model, y = at(place[-1]), place[:-1]
-            drift = y - model.y0 - self.link @ (y - model.y0)[independent]
+            model, y = to_amounts(self.at(place[-1]), 0.0), place[:-1]
+            independent, link = kinetics(model.network).subspace
+            drift = y - model.y0 - SparseMatrix(link) @ (y - model.y0)[independent]
+            dependent = np.setdiff1d(np.arange(len(y)), independent)
             residual = jnp.concatenate([model(0.0, y)[independent], drift[dependent]])
             return residual, residual
 
-        self.linearise = jax.jit(jax.jacfwd(equations, has_aux=True))
+        return jax.jacfwd(equations, has_aux=True)(place)
+
+
+class _Tracker:
+    def __init__(self, family: _Family, first: np.ndarray, span: float):
+        network = to_amounts(family.at(first[-1]), 0.0).network
+        self.independent, self.link = kinetics(network).subspace
+        self.linearise, self.first, self.span = family.linearised, first, span
+        self.accuracy = max(_ACCURACY, 100 * float(np.finfo(self.linearise(first)[1].dtype).eps))
 
     def units(self, place: np.ndarray) -> np.ndarray:
         """Lengths along the curve are relative to these."""
@@ -131,7 +145,6 @@ class _Tracker:
     def corrected(self, guess: np.ndarray, direction: np.ndarray) -> _Point | None:
         """The point of the curve in the plane through `guess` across `direction`."""
         place, units = guess, self.units(guess)
-        accuracy = max(_ACCURACY, 100 * float(np.finfo(self.linearise(guess)[1].dtype).eps))
         for _ in range(12):
             jacobian, residual = map(np.asarray, self.linearise(place))
             matrix = np.vstack([jacobian * units, direction / units])
@@ -139,9 +152,10 @@ class _Tracker:
             targets = np.column_stack([np.append(-residual, 0), np.eye(len(place))[-1]])
             if not np.isfinite(matrix).all() or not np.isfinite(residual).all():
                 return None
-            step, tangent = np.linalg.lstsq(matrix / scale, targets / scale, rcond=1e-15)[0].T
+            solved: Any = lstsq(matrix / scale, targets / scale, 1e-15, lapack_driver="gelsy")
+            step, tangent = solved[0].T
             place = place + step * units
-            if np.abs(step).max() < accuracy:
+            if np.abs(step).max() < self.accuracy:
                 within = jacobian[: len(self.independent), :-1] @ self.link
                 growth = np.linalg.eigvals(within).real.max(initial=-np.inf)
                 return _Point(place, tangent * units / np.linalg.norm(tangent), growth)
@@ -189,4 +203,5 @@ class _Tracker:
             if middle is None:  # two branches cross here, to within rounding
                 break
             a, b = (middle, b) if (middle.growth < 0) == (a.growth < 0) else (a, middle)
-        return min(a, b, key=lambda point: abs(point.growth))
+        share = a.growth / (a.growth - b.growth)
+        return _Point(a.place + share * (b.place - a.place), a.tangent, 0.0)

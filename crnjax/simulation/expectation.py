@@ -52,6 +52,7 @@ def expectation(
     samples: int = 1000,
     t0: Any = 0.0,
     inputs: Sequence[AbstractInput] = (),
+    progress: bool = True,
     throw: bool = True,
 ) -> Expectation:
     """The mean of `fn(solution)` over paths, with its standard error.
@@ -62,6 +63,7 @@ def expectation(
 
     Args:
         samples: the number of paths.
+        progress: whether a terminal or a notebook shows a bar.
         throw: whether a path that fails raises. If not, the estimate is NaN.
 
     Example:
@@ -80,7 +82,7 @@ def expectation(
     keys = jax.random.split(checked_key(key), checked_samples(samples))
     # Paths are compiled apart from `fn`, which is often a new function at every call.
     size = max(1, min(samples, 2**24 // (len(arguments[2]) * len(arguments[0].species))))
-    with reporting(samples):
+    with reporting(samples, progress):
         parts = [_evaluated(fn, keys[i : i + size], arguments) for i in range(0, samples, size)]
     values, weights, failures = jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
     estimate = estimated(values, weights, failures == 0)
@@ -152,8 +154,12 @@ def gradient(estimate: Callable[..., Expectation]) -> Callable[..., Expectation]
                 )
             return result.mean, result.batches
 
-        mean, batches = jax.jacrev(means)(args[0])
+        mean, batches = jax.jacrev(means)(jax.tree.map(_inexact, args[0]))
         stderr = jax.tree.map(lambda x: x.std(0, ddof=1) / len(x) ** 0.5, batches)
         return Expectation(mean, stderr, batches)
 
     return with_error
+
+
+def _inexact(x: Any) -> Any:
+    return x if jnp.issubdtype(jnp.result_type(x), jnp.inexact) else x * 1.0

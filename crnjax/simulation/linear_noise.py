@@ -121,8 +121,8 @@ def _at_rest(model: Model, y: Array) -> Array:
     """Lyapunov's equation within the conservation class."""
     independent, link = kinetics(model.network).subspace
     link, identity = link.toarray().astype(y.dtype), np.eye(len(independent), dtype=y.dtype)
-    _, jacobian, noise = _local(model, jnp.zeros((), y.dtype), y)
-    jacobian, noise = dot(jacobian[independent], link), noise[np.ix_(independent, independent)]
+    jacobian = kinetics(model.network).restricted_jacobian(model.values, y)
+    noise = _local(model, jnp.zeros((), y.dtype), y)[2][np.ix_(independent, independent)]
     operator = jnp.kron(jacobian, identity) + jnp.kron(identity, jacobian)
     return dot(dot(link, jnp.linalg.solve(operator, -noise.ravel()).reshape(noise.shape)), link.T)
 

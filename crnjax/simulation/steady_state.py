@@ -107,8 +107,8 @@ def _newton(model: Model, y: State) -> _Newton:
     """A Newton step on the independent rate equations, within the conservation class."""
     independent, link = kinetics(model.network).subspace
     link = link.toarray().astype(y.dtype)
-    field, linear = jax.linearize(lambda y: model(0.0, y)[independent], y)
-    jacobian = jax.vmap(linear, 1, 1)(link)
+    field = model(0.0, y)[independent]
+    jacobian = kinetics(model.network).restricted_jacobian(model.values, y)
     inverse = pseudo_inverse(jacobian, 1e-14)
     step = -inverse.apply(field)
     turnover = kinetics(model.network).turnover(model.values, 0.0, y)[independent]

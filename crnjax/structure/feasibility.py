@@ -4,6 +4,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
+from ..errors import InputError
+from .lattice import integer_matrix
+
 
 def feasible_support(
     sensitivity: Int[np.ndarray, "observations outcomes"],
@@ -15,7 +18,10 @@ def feasible_support(
     """
     from scipy.optimize import linprog
 
+    sensitivity, observed = integer_matrix("sensitivity", sensitivity), np.asarray(observed, float)
     rows, cells = sensitivity.shape
+    if observed.shape != (rows,):
+        raise InputError(f"observed must have shape ({rows},), got {observed.shape}")
     sizes = np.abs(observed[observed != 0])
     # The solver's tolerances are absolute, so the smallest count becomes 1.
     unit = max(sizes.min(), 1e-9 * sizes.max()) if sizes.size else 1

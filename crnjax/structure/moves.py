@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from ..errors import InputError
-from .lattice import kernel_basis, lattice_index, rank
+from .lattice import integer_matrix, kernel_basis, lattice_index, rank
 
 Sensitivity = Int[np.ndarray, "observations outcomes"]
 Moves = Int[np.ndarray, "moves outcomes"]
@@ -37,6 +37,8 @@ def sufficient_moves(sensitivity: Sensitivity, occupied: Cells | None = None) ->
         occupied: the outcomes that are positive at a start. Moves are added if they are
             needed to reach every outcome that can be positive, and to move freely among those.
     """
+    sensitivity = integer_matrix("sensitivity", sensitivity)
+    occupied = None if occupied is None else np.asarray(occupied, bool)
     cells = sensitivity.shape[1]
     if (group := outcome_groups(sensitivity)) is not None:
         members = (np.flatnonzero(group == g) for g in range(group.max() + 1))
@@ -69,7 +71,7 @@ def markov_basis(sensitivity: Sensitivity) -> Moves:
 
     It needs the extra `markov`, and its size and cost can grow exponentially.
     """
-    sensitivity = np.asarray(sensitivity)
+    sensitivity = integer_matrix("sensitivity", sensitivity)
     if outcome_groups(sensitivity) is not None or len(kernel_basis(sensitivity)) <= 1:
         return sufficient_moves(sensitivity)
     try:

@@ -111,3 +111,13 @@ def test_an_endless_integer_is_not_toml(tmp_path):
     (tmp_path / "problem.toml").write_text(f"design = [[{'9' * 5000}]]")
     with pytest.raises(crn.InputError, match="not valid TOML"):
         load_problem(tmp_path / "problem.toml")
+
+
+@pytest.mark.parametrize("line", ["{} = 1", "[{}]", "design = {{ {} = 1 }}"])
+@pytest.mark.parametrize("part", ["a", ' "a,b" '])
+def test_a_key_of_endless_depth_is_refused(tmp_path, line, part):
+    (tmp_path / "problem.toml").write_text(
+        "title = 'deep'\n" + line.format(".".join([part] * 30_000))
+    )
+    with pytest.raises(crn.InputError, match="line 2: a key is nested more than 100 deep"):
+        load_problem(tmp_path / "problem.toml")

@@ -40,3 +40,7 @@ def test_a_notebook_abridges_a_large_model():
     lines = str(model).splitlines()
     assert shown == lines[:100]
     assert f"{len(lines) - 100} more lines" in last
+
+
+def test_figures_show_in_a_notebook_without_pyplot():
+    assert crn.plot.network(crn.parse("A -> B"))._repr_png_().startswith(b"\x89PNG")

@@ -3,9 +3,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
 from scipy.special import lambertw
 
 import crnjax as crn
+from experiments.benchmarks.networks import brusselator, cascade
 
 
 def test_conservation_and_its_derivatives_in_every_mode():
@@ -100,3 +102,24 @@ def test_an_oscillator_has_no_steady_state():
     model = crn.parse("-> X; 2X + Y -> 3X; X -> Y [3]; X ->; X = 1")
     with pytest.raises(crn.ComputationError, match="may oscillate"):
         crn.steady_state(model)
+
+
+def test_a_long_cascade_settles_without_resolving_rounding_errors():
+    model = crn.parse(cascade(30))
+    rest = crn.steady_state(model, crn.ODE(1e-8, max_steps=3000))
+    field, slopes = jax.jit(model.__call__), jax.jit(jax.jacfwd(model.__call__, 1))
+    expected = solve_ivp(field, (0, 1e4), model.y0, "LSODA", jac=slopes, rtol=1e-10, atol=1e-13)
+    assert rest.stable
+    assert_allclose(rest.y, expected.y[:, -1], rtol=1e-7)
+
+
+@pytest.mark.slow
+def test_large_networks_keep_their_derivatives_and_their_oscillations():
+    model = crn.parse(cascade(30))
+
+    def last(rate):
+        return crn.steady_state(model.replace({"k3": rate}))["A1"]
+
+    assert_allclose(jax.grad(last)(0.5), (last(0.50001) - last(0.49999)) / 2e-5, rtol=1e-6)
+    with pytest.raises(crn.ComputationError, match="it may oscillate"):
+        crn.steady_state(crn.parse(brusselator(50)))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.sparse.csgraph import connected_components
 
+from crnjax import InputError
 from crnjax.network import Network, Reaction
 from crnjax.structure import (
     feasible_support,
@@ -80,3 +81,13 @@ def test_a_markov_basis_connects_every_table():
     adjacent = [[tuple(a - b) in moves for b in tables] for a in tables]
     fibres = len(np.unique(tables @ matrix.T, axis=0))
     assert connected_components(np.array(adjacent), directed=False)[0] == fibres
+
+
+def test_integer_matrices_may_be_lists():
+    assert kernel_basis([[1, 2]]).tolist() == [[2, -1]]
+    assert lattice_index([[2.0, 4.0]]) == 2
+    assert abs(sufficient_moves([[1, 1]], [1, 0])).tolist() == [[1, 1]]
+    assert feasible_support([[1, 1], [1, 0]], [3, 3]).tolist() == [True, False]
+    for bad in ([[1, 0.5]], [1, 2], [[1], [1, 2]], [["1"]], [[np.nan]], [[10**30]], None):
+        with pytest.raises(InputError, match="rows of whole numbers"):
+            kernel_basis(bad)

@@ -155,3 +155,12 @@ def test_the_command(tmp_path, monkeypatch):
     assert_allclose(pandas.read_csv("m.csv")["twice mean"], 2 * np.ravel(report["mean"]))
     assert "its error" in run("--method CLE --samples 1").stdout
     assert run("--samples 5").exit_code == run("--method tau").exit_code == 2
+
+
+def test_gradient_takes_a_whole_number():
+    def mean(k):
+        model = BIRTH.replace({"k": k})
+        return crn.expectation(lambda s: s["X"][0], model, [2.0], crn.SSA(), key=jax.random.key(0))
+
+    slope = crn.gradient(mean)(5)
+    assert abs(slope.mean - (1 - np.exp(-2))) < 4 * slope.stderr
