@@ -20,7 +20,7 @@ for name, *arguments in (
     ["biomodels", data],
     ["fitting"],
     ["scaling"],
-    ["scaling", "first-calls"],
+    ["interface"],
     ["gpu"],
 ):
     print(f"## {name}\n", flush=True)

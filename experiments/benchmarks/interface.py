@@ -262,7 +262,7 @@ def commands() -> Iterator[Job]:
         )
 
     def run(line: str) -> None:
-        cache = {"JAX_COMPILATION_CACHE_DIR": str(Path.cwd() / "cache")}
+        cache = {"XDG_CACHE_HOME": str(Path.cwd() / "cache")}  # which starts empty
         command = [sys.executable, "-m", "crnjax", *line.split()]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | cache)
 

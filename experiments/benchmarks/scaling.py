@@ -1,6 +1,6 @@
-"""How time and memory grow with the cores and with the work, and what the first call costs.
+"""How time and memory grow with the cores and with the work.
 
-python -m experiments.benchmarks.scaling [cores | size | first-calls] [--shrink FACTOR]
+python -m experiments.benchmarks.scaling [cores | size] [--shrink FACTOR]
 """
 
 import argparse
@@ -121,53 +121,18 @@ def size(shrink: int) -> None:
     print_table([*headings, "Error of the mean, in standard errors"], rows())
 
 
-def single_jobs() -> Jobs:
-    die, abo = load_example("example9").em.model, load_example("abo").em
-    yield "`simulate`, one run of Example 9", lambda: crn.simulate(die, [10.0])
-    decay = crn.parse("A ->; A = 1")
-    for count in (10**4, 10**5):
-        yield (
-            f"`simulate`, decay at {count:,} times",
-            lambda n=count: crn.simulate(decay, np.linspace(0, 5, n)),
-        )
-    gradient = jax.jit(jax.vmap(jax.grad(lambda y0: final_state(y0, die)[0])))
-    yield "Gradients of 1,024 runs of Example 9", lambda: gradient(random_starts(1024, False))
-    yield "`steady_state`, Example 9", lambda: crn.steady_state(die)
-    yield "`solve`, ABO", abo.solve
-    resamples = np.random.default_rng(0).multinomial(521, abo.observed / 521, 1000)
-
-    def estimate(counts: jax.Array) -> jax.Array:
-        return abo.replace(observed=counts).solve().theta
-
-    yield "`solve`, 1,000 bootstrap samples of ABO", lambda: crn.ensemble(estimate, resamples)
-    for items in (4, 7):
-        yield f"`solve`, latent classes, {2 ** (items + 1)} outcomes", latent_classes(items).solve
-    command = [sys.executable, "-m", "crnjax", "em", "--example", "abo"]
-    yield (
-        "`crnjax em --example abo`",
-        lambda: subprocess.run(command, check=True, capture_output=True).stdout,
-    )
-
-
-def first_calls(_: int) -> None:
-    timings = ((name, measure(run, 2)) for name, run in single_jobs())
-    rows = ([name, duration(timing.first), duration(timing.warm)] for name, timing in timings)
-    print_table(["Job", "First call", "Warm"], rows)
-
-
 def peak_megabytes() -> float:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / 1e6 if sys.platform == "darwin" else peak * 1024 / 1e6
 
 
 def main() -> None:
-    parts = {"size": size, "cores": cores, "first-calls": first_calls, "child": child}
+    parts = {"size": size, "cores": cores, "child": child}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="by default, size and cores")
     parser.add_argument("--shrink", type=int, default=1, help="divides the sizes of the batches")
     options = parser.parse_args()
-    if options.part != "first-calls":
-        os.environ["CRNJAX_ALL_CORES"] = "1"
+    os.environ["CRNJAX_ALL_CORES"] = "1"
     set_up()
     can_pin = hasattr(os, "sched_setaffinity")
     for name in [options.part] if options.part else ["size", "cores"][: 1 + can_pin]:
