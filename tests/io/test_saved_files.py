@@ -4,7 +4,7 @@ import pytest
 
 import crnjax as crn
 from crnjax.inference.problem_file import load_problem
-from crnjax.io.sbml import antimony
+from crnjax.io.sbml import isolation
 
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 ROOT = '<sbml xmlns="http://www.sbml.org/sbml/level3/version2/core" level="3" version="2"'
@@ -54,7 +54,7 @@ def test_antimony_imports_from_beside_the_file(tmp_path):
 
 
 def test_antimony_is_stopped_if_it_does_not_end(monkeypatch):
-    monkeypatch.setattr(antimony, "SECONDS", 1)
+    monkeypatch.setattr(isolation, "SECONDS", 1)
     doubling = "".join(f"x{i + 1} := x{i} * x{i}\n" for i in range(60))
     with pytest.raises(crn.InputError, match="took more than 1 s"):
         crn.parse("x0 = 1\n" + doubling, format="antimony")
@@ -76,17 +76,24 @@ def test_submodels_that_multiply_are_refused_even_if_empty():
         crn.parse(text, format="sbml")
 
 
-def test_a_missing_law_is_not_rescaled():
+@pytest.mark.parametrize(
+    ("law", "cause"),
+    [
+        ("", "kineticLaw has no math"),
+        ('<math xmlns="http://www.w3.org/1998/Math/MathML"/>', "a malformed formula in a submodel"),
+    ],
+)
+def test_a_law_that_would_crash_libsbml_is_not_rescaled(law, cause):
     text = (
         f'{ROOT} xmlns:c="http://www.sbml.org/sbml/level3/version1/comp/version1" '
         'c:required="true"><model id="m"><listOfParameters>'
         '<parameter id="n" value="2" constant="true"/></listOfParameters><c:listOfSubmodels>'
         '<c:submodel c:id="x" c:modelRef="f" c:timeConversionFactor="n"/></c:listOfSubmodels>'
         '</model><c:listOfModelDefinitions><c:modelDefinition id="f"><listOfReactions>'
-        '<reaction id="J" reversible="false"><kineticLaw/></reaction></listOfReactions>'
-        "</c:modelDefinition></c:listOfModelDefinitions></sbml>"
+        f'<reaction id="J" reversible="false"><kineticLaw>{law}</kineticLaw></reaction>'
+        "</listOfReactions></c:modelDefinition></c:listOfModelDefinitions></sbml>"
     )
-    with pytest.raises(crn.InputError, match="kineticLaw has no math"):
+    with pytest.raises(crn.InputError, match=cause):
         crn.parse(text, format="sbml")
 
 

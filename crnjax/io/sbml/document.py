@@ -6,8 +6,10 @@ from typing import Any
 
 from ...errors import InputError
 from ...model import Model
+from . import worker
 from .assembly import assemble
 from .declarations import Declarations
+from .isolation import isolated
 from .library import library
 from .screening import screen
 
@@ -25,28 +27,20 @@ def read_sbml(
     )
     screen(text, source, path and path.parent, lines)
     document = libsbml.readSBMLFromString(text)
-    _raise_first_error(document, source, lines)
+    _require(worker.first_error(document), source, lines)
     if document.getModel() is None:
         raise InputError(f"{source} holds no model")
     comp = document.getModel().getPlugin("comp")
     if comp is not None and comp.getNumSubmodels():
-        if path is not None:
-            document.setLocationURI(f"file:{path.absolute()}")
-        options = libsbml.ConversionProperties()
-        options.addOption("flatten comp", True)
-        flattened = document.convert(options) == libsbml.LIBSBML_OPERATION_SUCCESS
-        if not flattened:
-            _raise_first_error(document, source, lines)
-            raise InputError(f"{source}: its submodels cannot be flattened")
-        lines = False
+        hint = "a malformed formula in a submodel"
+        flat = isolated("libsbml", worker.flatten, text, path and path.absolute(), hint)
+        _require(flat, source, lines)
+        document, lines = libsbml.readSBMLFromString(flat.text), False
+        _require(worker.first_error(document), source, lines)
     return assemble(Declarations(document.getModel(), source, lines), dtype)
 
 
-def _raise_first_error(document: Any, source: str, lines: bool) -> None:
-    for error in map(document.getError, range(document.getNumErrors())):
-        if error.isError() or error.isFatal():
-            # The message quotes the rule of the specification first, and then says what broke it.
-            detail = error.getMessage().strip().splitlines()[-1].strip()
-            detail = "" if detail.startswith("Reference:") else f". {detail:.300}"
-            place = f", line {error.getLine()}" if lines and error.getLine() else ""
-            raise InputError(f"{source}{place}: {error.getShortMessage()}{detail}")
+def _require(outcome: worker.Outcome | None, source: str, lines: bool) -> None:
+    if outcome and not outcome.ok:
+        place = f", line {outcome.line}" if lines and outcome.line else ""
+        raise InputError(f"{source}{place}: {outcome.text}")
