@@ -49,8 +49,8 @@ class ReactionSystem(AbstractSystem):
     def reduced_field(self, t: PerLane, y: States) -> Reduced:
         return self.kinetics.reduced_field(self.values, self.t0 + t, y)
 
-    def overshoot(self, t1: PerLane, y0: States, y1: States) -> States | None:
-        """How far species fell below zero, although nothing would consume them at zero.
+    def overshoot(self, t: PerLane, h: PerLane, y0: States, y1: States) -> States | None:
+        """How far species fell below zero, although too little would consume them at zero.
 
         A saturated law such as V S / (K + S) is nearly constant on both sides of S = 0, so a
         long step can pass through zero without any error estimate noticing.
@@ -58,14 +58,19 @@ class ReactionSystem(AbstractSystem):
         if self.atol is None or not self.network.has_self_limiting_law:
             return None
         # An accepted error can leave a species just below zero, and it must not go on from there.
-        crossed = (y0 > -10 * self.atol) & (y1 < jnp.minimum(y0, 0))
-        excess = -y1 - jnp.where(y0 < 0, 5 * self.atol, 0)
+        fall, excess = y1 - jnp.minimum(y0, 0), -y1 - jnp.where(y0 < 0, 5 * self.atol, 0)
+        crossed = (y0 > -10 * self.atol) & (fall < 0)
+        deep, fixed = crossed & (excess > self.atol), jax.lax.stop_gradient(self)
 
-        def depth() -> States:
-            drained = self.field(t1, jnp.where(crossed, 0, y1)) < 0
-            return jnp.where(crossed & ~drained, excess, 0)
+        def excuse(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            # One that is rightly negative can in turn drain those that it feeds.
+            suspects = state[0]
+            drain = h[None] * fixed.field(t + h, jnp.where(suspects, 0, y1))
+            excused = suspects & (drain < 0.01 * fall)
+            return suspects & ~excused, excused.any()
 
-        return jax.lax.cond(crossed.any(), depth, lambda: jnp.zeros_like(y1))
+        suspects, _ = jax.lax.while_loop(lambda state: state[1], excuse, (deep, deep.any()))
+        return jnp.where(suspects | (crossed & ~deep), jnp.maximum(excess, 0), 0)
 
     def prolong(self, change: Reduced) -> States:
         return self.kinetics.prolong(change)

@@ -323,7 +323,7 @@ def _step(
             tally, stiffness, implicit_costs(system, len(y))[solver.multistep], steps_left
         )
         switched = jnp.where(tally < 0, 1, switched)
-    if (overshoot := system.overshoot(*jax.lax.stop_gradient((t + h, y, y1)))) is not None:
+    if (overshoot := system.overshoot(*jax.lax.stop_gradient((t, h, y, y1)))) is not None:
         error = jnp.maximum(error, overshoot)
     if waits is not None:
         error = jnp.where(waits[None], WAITING, error)

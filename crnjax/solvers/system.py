@@ -49,7 +49,7 @@ class AbstractSystem(eqx.Module):
         """The inverse of `prolong`."""
         return change
 
-    def overshoot(self, t1: PerLane, y0: States, y1: States) -> States | None:
+    def overshoot(self, t: PerLane, h: PerLane, y0: States, y1: States) -> States | None:
         """How far a step went past a bound that the true solution cannot cross, if there is one."""
         return None
 

@@ -114,6 +114,23 @@ def test_a_saturated_law_does_not_step_through_zero(order):
     assert_allclose(run(model.replace({"V": 0, "leak": 1, "n": 2}))[:, 0], 1 - ends, rtol=1e-9)
 
 
+@pytest.mark.parametrize("atol", [[1e-1, 1e-6, 1e-9], [1e-2, 1e-2, 1e-9]])
+def test_a_species_below_zero_takes_those_that_it_feeds_along(atol):
+    # As propensities are often written in SBML: below one molecule, the reaction runs backwards.
+    model = crn.parse("""
+        -> A [rate = S * (S - 1)]; A -> B [1]; B -> C [1]; C -> [rate = C + C^3]; S = 0.5
+    """)
+    solution = crn.simulate(model, [100.0], crn.ODE(atol=np.array(atol)))
+    assert_allclose(solution["C"] + solution["C"] ** 3, -0.25, atol=1e-2)
+
+
+def test_a_negative_trace_upstream_does_not_excuse_a_step_through_zero():
+    model = crn.parse("A -> S [1e-3]; S -> P [rate = S / (1e-4 + S)]")
+    model = model.replace(y0=jnp.array([-1e-14, 1, 0]))
+    products = jax.vmap(lambda end: crn.simulate(model, end[None])["P"])(np.linspace(1.5, 20, 40))
+    assert_allclose(products, 1, atol=1e-5)
+
+
 def test_a_large_stiff_network_matches_the_matrix_exponential():
     random, size = np.random.default_rng(0), 40
     lines, generator = [f"X{i} @initial {i % 3}" for i in range(size)], np.zeros((size, size))
