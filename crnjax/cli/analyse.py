@@ -85,10 +85,13 @@ def _print_summary(name: str, report: dict[str, Any]) -> None:
             nothing = f"not found: {report['skipped'][key]}" if report[key] is None else "none"
             print(*(f"  {line}" for line in [*map(show, items)] or [nothing]), sep="\n")
 
+    def counted(count: int, thing: str) -> str:
+        return f"{count} {thing}" + ("es" if thing[-1] in "sx" else "s") * (count != 1)
+
     print(
-        f"{name}: {len(report['species'])} species, {report['reactions']} reactions\n\n"
-        f"  deficiency {report['deficiency']} = {len(report['complexes'])} complexes - "
-        f"{len(report['linkage_classes'])} linkage classes - rank {report['rank']}"
+        f"{name}: {len(report['species'])} species, {counted(report['reactions'], 'reaction')}\n\n"
+        f"  deficiency {report['deficiency']} = {counted(len(report['complexes']), 'complex')} - "
+        f"{counted(len(report['linkage_classes']), 'linkage class')} - rank {report['rank']}"
     )
     for key in (
         "reversible",

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from ..errors import InputError
 from .shell import MODEL_HELP, JsonOption, check_outputs, print_json
 
 
@@ -22,11 +21,7 @@ def convert(
     """
     import crnjax as crn
 
-    check_outputs(model=output)
-    if output.exists() and output.samefile(file):
-        raise InputError(
-            f"{output} is the model's own file, whose notes would be lost; name another"
-        )
+    check_outputs(file, model=output)
     model = crn.load(file)
     crn.save(model, output)
     network = model.network

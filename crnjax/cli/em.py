@@ -42,7 +42,7 @@ def em(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the random starts.")] = 0,
     network: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the network in a .crn file.")
+        Path | None, typer.Option(metavar="FILE", help="Save the network, as .crn or SBML.")
     ] = None,
     as_json: JsonOption = False,
     plot: PlotOption = None,
@@ -70,7 +70,7 @@ def em(
         raise InputError(
             "give either a file of data, a problem file or --example NAME, such as --example abo"
         )
-    check_outputs(plot=plot, model=network)
+    check_outputs(file, plot=plot, model=network)
     for_data = model is not None or latent or count is not None
     if (
         file is not None

@@ -80,10 +80,7 @@ def fit(
     from ..fitting.arguments import chosen_names, require_among, unsigned_names
     from ..fitting.summary import summary
 
-    check_outputs(plot=plot, model=save)
-    for output in filter(None, (plot, save)):
-        if output.exists() and any(output.samefile(each) for each in (file, *data)):
-            raise InputError(f"{output} is an input of this fit; write to another file")
+    check_outputs(file, *data, plot=plot, model=save)
     if not (free or local):
         raise InputError("say what to fit, as in --free k1,k2")
     if not 0 < level < 1:
@@ -156,6 +153,8 @@ def _report(result: "Fit") -> dict[str, Any]:
 
 def _items(entries: Repeated) -> list[str]:
     """Split at commas, but not at those within a name such as R(a,l)."""
+    for entry in (x for x in entries or () if re.search(r"[=:]-?\d+,\d+([,:]|$)", x)):
+        raise InputError(f"in {entry!r:.60}, commas separate items; write decimals as in 0.5")
     parts = (part.strip() for entry in entries or () for part in re.split(r",(?![^(]*\))", entry))
     return [part for part in parts if part]
 

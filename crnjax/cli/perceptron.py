@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Report = dict[str, Any]
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "output")
+_NUMBERING_NAMES = ("id", "index", "row", "#")
 _CURVE_POINTS = 101
 
 
@@ -53,7 +54,7 @@ def perceptron(
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For tuning.")] = 0,
     wiring: Annotated[str, typer.Option(metavar="paper|balanced")] = "paper",
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the circuit in a .crn file.")
+        Path | None, typer.Option(metavar="FILE", help="Save the circuit, as .crn or SBML.")
     ] = None,
     as_json: JsonOption = False,
     plot: PlotOption = None,
@@ -75,7 +76,7 @@ def perceptron(
     from ..model.arrays import checked
 
     checked("--variance", variance, (), sign="non-negative")
-    check_outputs(plot=plot, model=save)
+    check_outputs(file, plot=plot, model=save)
     numbers = None if weights is None else _numbers(weights)
     if file is None:
         if numbers is None:
@@ -129,7 +130,9 @@ def _read_examples(
     table = read_table(file)
     named = (name for name in table.names if name.casefold() in _LABEL_NAMES)
     label = table.find(label or next(named, table.names[-1]))
-    names = [table.find(name) for name in columns or ()] or [n for n in table.names if n != label]
+    numbering = table.names[0].casefold() in _NUMBERING_NAMES
+    others = [name for name in table.names[numbering:] if name != label]
+    names = [table.find(name) for name in columns or ()] or others
     if label in names or not names:
         raise InputError(f"{file}: the inputs must be columns other than the label, {label!r}")
     try:

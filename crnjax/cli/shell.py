@@ -56,7 +56,9 @@ def _stop(message: str, status: int) -> NoReturn:
     raise typer.Exit(status)
 
 
-def check_outputs(*, plot: Path | None = None, model: Path | None = None) -> None:
+def check_outputs(
+    *inputs: Path | None, plot: Path | None = None, model: Path | None = None
+) -> None:
     """Refuse a file that cannot be written now, and not after the computation."""
     from ..io.files import model_path
 
@@ -66,6 +68,9 @@ def check_outputs(*, plot: Path | None = None, model: Path | None = None) -> Non
         require_writable(figure_path(plot))
     if model is not None:
         require_writable(model_path(model))
+    for output in filter(None, (plot, model)):
+        if output.exists() and any(map(output.samefile, filter(None, inputs))):
+            raise InputError(f"{output} is an input of this command; write to another file")
 
 
 def progress_bar() -> "Progress":

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     import pandas
 
 MAX_CELLS, MAX_CELLS_BY_PATTERNS = 2**16, 2**22
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?", ".")
+_DASHES = ("-", "–", "—")
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,16 @@ def tabulate(
     """The table on all of the frame's columns and the latent variables."""
     levels, columns = {}, []
     for name, column in frame.items():
-        levels[name], codes = _coded(column)
+        levels[name], codes = coded(column)
         if not levels[name]:
             raise InputError(f"the column {name!r} has no values; to infer it, make it latent")
+        words = [str(level) for level in levels[name]]
+        # Beside a plus or a single mark, a dash is the other answer.
+        if len(words) > 2 and set(_DASHES) & set(words) and "+" not in "".join(words):
+            raise InputError(
+                f"the column {name!r} has dashes: leave them blank if they are missing values, "
+                "or else give that level a name"
+            )
         columns.append(codes)
     levels |= {name: list(range(1, size + 1)) for name, size in latent.items()}
     codes = np.column_stack([*columns, np.full((len(frame), len(latent)), -1)])
@@ -108,7 +116,7 @@ def tabulate(
     return Contingency(levels, records, np.bincount(group.ravel(), counts[informative]))
 
 
-def _coded(column: "pandas.Series") -> tuple[list, Int[np.ndarray, " rows"]]:
+def coded(column: "pandas.Series") -> tuple[list, Int[np.ndarray, " rows"]]:
     """The levels in their natural order, and the index of each value, or -1 if it is missing."""
     import pandas
 

@@ -18,7 +18,7 @@ from ..kernels.hardware import cores
 from ..kernels.threads import in_order
 from ..model.arrays import checked_count, checked_key, require, resolve_dtype
 from ..simulation.ensemble.progress import reporting
-from .contingency import MAX_CELLS, Contingency, tabulate
+from .contingency import MAX_CELLS, Contingency, coded, tabulate
 from .formula import Term, read_formula
 from .table_fit import TableFit
 from .table_network import TableNetwork
@@ -72,6 +72,8 @@ def fit_table(
     elif len(latent) == 1:
         terms = [(*latent, name) for name in frame.columns]
     else:
+        if count is None:
+            _refuse_unused_counts(frame, [])
         raise InputError(f'give a model, such as "{" + ".join(list(frame.columns)[:3])}"')
     named = dict.fromkeys(name for term in terms for name in term)
     seen = [name for name in named if name not in latent]
@@ -89,18 +91,30 @@ def fit_table(
 
 
 def _refuse_unused_counts(frame: "pandas.DataFrame", named: list[str]) -> None:
-    """A column is taken for counts by its name, or as numbers beside one row for every cell."""
-    for name in frame.columns.drop(named):
+    """A column is taken for counts by its name, or as numbers beside one row for each cell."""
+    unused = frame.columns.drop(named)
+    numeric = [x for x in unused if frame[x].astype(str).str.fullmatch(r"\d[\d., %]*").all()]
+    for name in unused:
         others = frame.drop(columns=name)
-        suspect = name.lower() in _COUNT_NAMES or (
-            others.shape[1] > 1
-            and len(frame) == math.prod(map(int, others.nunique()))
-            and frame[name].astype(str).str.fullmatch(r"\d[\d., ]*").all()
-        )
-        if suspect and not others.duplicated().any():
+        if name.lower() in _COUNT_NAMES:
+            suspect = not others.duplicated().any()
+        else:
+            suspect = name in numeric and (
+                (others.shape[1] > 1 and _lists_cells(others))
+                or (bool(named) and _lists_cells(frame.drop(columns=numeric)))
+            )
+        if suspect:
             raise InputError(
                 f"the column {name!r} looks like counts: name it as the count, or else remove it"
             )
+
+
+def _lists_cells(frame: "pandas.DataFrame") -> bool:
+    """Whether no row repeats, although among as many records some would."""
+    if frame.duplicated().any():
+        return False
+    cells = math.prod(len(coded(column)[0]) for _, column in frame.items())
+    return 2 * len(frame) >= cells or len(frame) ** 2 >= 10 * cells
 
 
 def _refuse_totals(frame: "pandas.DataFrame", counts: np.ndarray) -> None:

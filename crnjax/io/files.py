@@ -38,7 +38,8 @@ def load(path: PathLike, *, dtype: DTypeLike | None = None) -> Model:
     if suffix in _SBML:
         return read_sbml(read_text(path), dtype, str(path), path)
     if suffix in _ANTIMONY:
-        return read_antimony(read_text(path), dtype, str(path), path.parent)
+        source = f"{path}" + " (read as Antimony, since it is not .crn)" * (suffix == ".txt")
+        return read_antimony(read_text(path), dtype, source, path.parent)
     read = read_net if suffix == ".net" else read_statements
     return read_model(read, read_text(path), dtype, str(path))
 

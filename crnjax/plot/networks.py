@@ -78,17 +78,18 @@ def branches(
     curves: Branch | Sequence[Branch],
     species: str,
     *,
-    parameter: str = "parameter",
+    parameter: str | None = None,
     title: str | None = None,
 ) -> Figure:
     """A species along branches of steady states: solid where stable, and dashed where not."""
     figure, (axes,) = panels(title=title)
-    for curve in [curves] if isinstance(curves, Branch) else curves:
+    curves = [curves] if isinstance(curves, Branch) else curves
+    for curve in curves:
         change = np.isin(curve.values, curve.bifurcations)
         for shown, style in ((curve.stable, "-"), (~curve.stable, "--")):
             heights = np.where(shown | change, curve[species], np.nan)
             axes.plot(curve.values, heights, style, color=COLOURS[0])
         axes.plot(curve.values[change], curve[species][change], "o", color=COLOURS[3])
     axes.legend(axes.lines[:3], ["stable", "unstable", "bifurcation"], frameon=False)
-    axes.set(xlabel=escape(parameter), ylabel=escape(species))
+    axes.set(xlabel=escape(parameter or curves[0].parameter), ylabel=escape(species))
     return figure

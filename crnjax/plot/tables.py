@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from ..inference import TableFit
 from .figures import escape, named_lines, panels
@@ -15,9 +16,12 @@ def table_fit(fit: TableFit, *, title: str | None = None) -> Figure:
     expected = (
         table.chances(fit.probabilities.ravel()) * np.bincount(pattern, table.counts)[pattern]
     )
-    ends = [table.counts.min(), table.counts.max()]
+    ends = np.quantile([expected, table.counts], [0, 1])
     axes[0].loglog(ends, ends, color="0.7", linewidth=1)
     axes[0].loglog(expected, table.counts, "o", markersize=4)
+    for axis in (axes[0].xaxis, axes[0].yaxis):  # plain numbers, as powers of ten would overlap
+        axis.set_major_formatter(LogFormatter())
+        axis.set_minor_formatter(LogFormatter(labelOnlyBase=False))
     axes[0].set(
         xlabel="fitted count", ylabel="observed count", title=f"G² = {fit.g2:.4g}, df = {fit.df}"
     )

@@ -20,7 +20,7 @@ def solution(
     log_time: bool = False,
     log_values: bool = False,
 ) -> Figure:
-    """The species of one simulation, or the species and observables that are named."""
+    """The species of one simulation, or the species, observables and fluxes that are named."""
     _require_one(result, Solution)
     names, columns = _columns(result, species)
     return _lines(np.asarray(result.ts), columns, names, title, log_time, log_values)
@@ -53,8 +53,8 @@ def _columns(result: Solution, names: Sequence[str] | None) -> tuple[Sequence[st
         if isinstance(names, str)
         else names or result.model.species or result.model.observables
     )
-    observables = result.model.observables
-    columns = [result[x] if x in observables else result.concentration(x) for x in names]
+    species = result.model.network.species_index
+    columns = [result.concentration(x) if x in species else result[x] for x in names]
     return names, np.stack(columns, axis=-1)
 
 

@@ -29,27 +29,37 @@ class Branch(NamedTuple):
     """A curve of steady states, in the order in which it was followed.
 
     Attributes:
+        model: the model at the start.
+        parameter: its name, or "parameter" if it was a function.
         values: of the parameter. They turn back at a fold.
         growth: the largest real part of an eigenvalue within the conservation class.
         bifurcations: the values at which `stable` changes. They are points of the curve too.
+        models: a batch, with the model at rest at each point.
     """
 
     model: Model
+    parameter: str
     values: Float[np.ndarray, " points"]
     ys: Float[np.ndarray, "points species"]
     growth: Float[np.ndarray, " points"]
     bifurcations: Float[np.ndarray, " changes"]
+    models: Model
 
     @property
     def stable(self) -> Bool[np.ndarray, " points"]:
         return self.growth < 0
 
     def __getitem__(self, name: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
-        """A species, along the curve."""
-        if name not in self.model.species:
-            self.model[name]  # suggests a name if this one is unknown
-            raise InputError(f"a branch gives species by name, and {name} is not one")
-        return self.ys[:, self.model.network.species_index[name]]
+        """A species, an observable, a parameter or a named reaction's flux, along the curve."""
+        return np.asarray(self.models.read(name, self.models.y0))
+
+    def __str__(self) -> str:
+        changes = ", ".join(f"{value:.7g}" for value in self.bifurcations)
+        return (
+            f"{len(self.values)} steady states, {self.stable.sum()} of them stable, for "
+            f"{self.parameter} from {self.values[0]:.7g} to {self.values[-1]:.7g}\n"
+            f"  bifurcations: {changes or 'none'}"
+        )
 
 
 class _Point(NamedTuple):
@@ -90,8 +100,9 @@ def branch(model: Any, parameter: str | Callable, start: float, stop: float) -> 
         np.array(x) for x in zip(*((x.place, x.growth) for x, _ in found), strict=True)
     )
     changes = np.array([is_change for _, is_change in found])
-    ys = np.asarray(family.in_values(places))
-    return Branch(initial, places[:, -1], ys, growth, places[changes, -1])
+    name, models = "parameter" if callable(parameter) else parameter, family.at_rest(places)
+    values, ys = places[:, -1], np.asarray(models.y0)
+    return Branch(initial, name, values, ys, growth, values[changes], models)
 
 
 class _Family(eqx.Module):
@@ -106,12 +117,12 @@ class _Family(eqx.Module):
         return model_and_method(changed, None)[0]
 
     @eqx.filter_jit
-    def in_values(self, places: Any) -> jax.Array:
-        def state(place: jax.Array) -> jax.Array:
+    def at_rest(self, places: Any) -> Model:
+        def state(place: jax.Array) -> Model:
             whole = self.at(place[-1])
             model = to_amounts(whole, 0.0)
             resting = model.holding(model.values, place[:-1])
-            return from_amounts(whole.network, resting, 0 * place[-1]).y0
+            return from_amounts(whole.network, resting, 0 * place[-1])
 
         return jax.vmap(state)(places)
 

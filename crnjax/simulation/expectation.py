@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..errors import InputError
 from ..model import Model
-from ..model.arrays import checked_count, checked_key
+from ..model.arrays import checked_count, checked_key, is_traced
 from .ensemble import ensemble
 from .ensemble.progress import reporting
 from .failure import refusing_derivatives
@@ -33,6 +33,8 @@ class Expectation(eqx.Module):
     """A Monte Carlo estimate. Each field has the structure of the function's result.
 
     Attributes:
+        mean: over the samples.
+        stderr: the standard error of that mean.
         batches: the means of up to 64 parts of the samples, along a first axis. `gradient` takes
             its error bar from these.
     """
@@ -40,6 +42,14 @@ class Expectation(eqx.Module):
     mean: PyTree
     stderr: PyTree
     batches: PyTree
+
+    def __str__(self) -> str:
+        if is_traced(self):
+            return repr(self)
+        mean, stderr = jax.tree.map(lambda x: np.asarray(x).tolist(), (self.mean, self.stderr))
+        if isinstance(mean, float):
+            return f"{mean:.7g} ± {stderr:.2g}"
+        return f"mean: {eqx.tree_pformat(mean)}\nstderr: {eqx.tree_pformat(stderr)}"
 
 
 def expectation(

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from ..errors import InputError, UnknownNameError
 from ..kernels.lanes import Mode, lanewise, map_lanes
 from ..model import Model
-from ..model.arrays import checked
+from ..model.arrays import checked, is_traced
 from ..model.conversion import conversion
 from ..model.kinetics import kinetics
 from ..network.amounts import varies
@@ -48,6 +48,18 @@ class LinearNoise(eqx.Module):
 
     def variance(self, name: str) -> Float[Array, "*times"]:
         return self.covariance[..., self._index(name), self._index(name)]
+
+    def __str__(self) -> str:
+        if is_traced(self) or self.ok.ndim:
+            return repr(self)
+        import pandas
+
+        variances = np.einsum("...ii->...i", np.asarray(self.covariance))
+        tables = {
+            kind: pandas.DataFrame(np.atleast_2d(x), columns=pandas.Index(self.model.species))
+            for kind, x in (("mean", self.mean), ("variance", variances))
+        }
+        return str(pandas.concat(tables, axis=1))
 
     def _index(self, name: str) -> int:
         if name not in self.model.species:

@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 import crnjax as crn
 from crnjax.cli import app
+from crnjax.cli.perceptron import _read_examples
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +42,14 @@ def test_summary(arguments, words):
 
 
 @pytest.mark.slow
+def test_row_numbers_are_not_an_input_and_the_data_are_not_an_output(tmp_path):
+    text = "ID,a,label\n1,0.2,0\n2,0.1,0\n3,1.9,1\n4,1.8,1\n"
+    (tmp_path / "cells.txt").write_text(text)
+    assert _read_examples(tmp_path / "cells.txt", None, None)[0] == ["a"]
+    assert "is an input of this command" in run("cells.txt --save cells.txt").stderr
+    assert (tmp_path / "cells.txt").read_text() == text
+
+
 def test_tuning(tmp_path):
     inputs = np.random.default_rng(0).random((1000, 2))
     rows = [f"{'on' if a - b > 0.2 else 'off'};{a};{b}".replace(".", ",") for a, b in inputs]
@@ -66,7 +75,7 @@ def test_tuning(tmp_path):
         ("missing.csv", "", "No such file"),
         ("data.csv --label answer", "a,b\n1,1\n2,0", "no column 'answer'"),
         ("data.csv", "a,b\n1,1\n2,7", "line 3, column 'b'"),
-        ("data.csv", "id,a,b\nx,1,1\ny,2,0", "--input"),
+        ("data.csv", "name,a,b\nx,1,1\ny,2,0", "--input"),
         ("data.csv", "a,b\n1,1\n2,1", "needs both on and off"),
         ("data.csv -w 1,2", "a,b\n1,1\n2,0", "--weights has 2 numbers, for inputs a"),
         ("data.csv --input b", "a,b\n1,1\n2,0", "other than the label"),

@@ -60,6 +60,14 @@ def test_a_branch_goes_round_folds():
     assert len(crn.plot.branches(curve, "X").axes[0].lines) == 3
 
 
+def test_a_branch_gives_formulas_and_names_its_parameter():
+    model = crn.parse("-> X [k]; loss: X -> [2]; share := X / k + k; k = 1")
+    curve = crn.branch(model, "k", 1, 3)
+    assert_allclose([curve["share"], curve["loss"]], [0.5 + curve.values, curve.values])
+    assert "k from 1 to 3\n  bifurcations: none" in str(curve)
+    assert crn.plot.branches(curve, "share").axes[0].get_xlabel() == "k"
+
+
 def test_a_branch_may_start_with_nothing():
     curve = crn.branch(crn.parse("-> X [k]; X -> [2]; k = 1"), "k", 0, 1)
     assert curve.values[-1] == pytest.approx(1)

@@ -25,6 +25,10 @@ def test_a_header_may_be_numbers(fit):
     [
         ("A,B,n\n" + CELLS + "Total,,105\n", {"model": "A*B", "count": "n"}, "look like totals"),
         ("A,B,Number of people\n" + CELLS, {"model": "A*B"}, "looks like counts"),
+        ("A,B,Anzahl\n" + CELLS + "x,,9\n,v,4\n", {"model": "A+B"}, "'Anzahl' looks like counts"),
+        ("A,B,Sick,Share\nx,u,1,10%\nx,v,2,20%\ny,u,7,70%\n", {"model": "A+B"}, "'Sick' looks"),
+        ("A,B,n\n" + CELLS, {}, "'n' looks like counts"),
+        ("A,B,n\n" + CELLS + "-,u,3\n", {"model": "A*B", "count": "n"}, "'A' has dashes"),
         ('A,B\nx,u\n"y,v\nx,v\ny,u\n', {"model": "A*B"}, "line 3: a quotation mark"),
         ("1,2,3\n0,1,1\n1,0,0\n", {"latent": {"Z": 2}}, "starts with numbers"),
     ],
@@ -32,6 +36,11 @@ def test_a_header_may_be_numbers(fit):
 def test_files_that_would_give_a_wrong_fit(fit, text, options, message):
     with pytest.raises(crn.InputError, match=message):
         fit(text, **options)
+
+
+def test_marks_that_are_levels_and_marks_that_are_missing(fit):
+    found = fit("Id,A,B\n1,+,x\n2,-,-\n3,?,x\n4,+,.\n5,++,-\n6,+,x\n", "A + B")
+    assert found.levels == {"A": ["+", "++", "-"], "B": ["-", "x"]} and found.records == 6
 
 
 def test_nothing_follows_from_an_impossible_level(fit):

@@ -53,6 +53,15 @@ def test_antimony_imports_from_beside_the_file(tmp_path):
     assert crn.load(tmp_path / "whole.ant").values.tolist() == [1.5]
 
 
+def test_antimony_errors_name_the_cause_and_the_format(tmp_path):
+    text = "model part()\nk = 2\nend\nmodel *whole()\nA: part()\nat time > 5: A.k = 0\nend\n"
+    with pytest.raises(crn.InputError, match=r"line 7: In the <event> .* 'A_k' does not refer"):
+        crn.parse(text, format="antimony")
+    (tmp_path / "model.txt").write_text("A -> B [1]")
+    with pytest.raises(crn.InputError, match="read as Antimony"):
+        crn.load(tmp_path / "model.txt")
+
+
 def test_antimony_is_stopped_if_it_does_not_end(monkeypatch):
     monkeypatch.setattr(isolation, "SECONDS", 1)
     doubling = "".join(f"x{i + 1} := x{i} * x{i}\n" for i in range(60))

@@ -27,6 +27,8 @@ def read_antimony(text: str, dtype: Any, source: str, folder: Path | None = None
     ok, result, _ = isolated("antimony", worker.to_sbml, "\n".join(lines) + "\n", folder, _RUNAWAY)
     if not ok:
         cause = result.strip().removeprefix("Error in model string, ")
+        # libSBML quotes the rule of the specification first, and then says what broke it.
+        cause = re.sub(r"(?s)  \d+ SBML error.*?\nReference:[^\n]*\n([^\n]+).*", r"\1", cause)
         raise InputError(f"{source}, {' '.join(cause.split()):.500}")
     return read_sbml(result, dtype, source, lines=False)
 

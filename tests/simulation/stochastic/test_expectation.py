@@ -164,3 +164,10 @@ def test_gradient_takes_a_whole_number():
 
     slope = crn.gradient(mean)(5)
     assert abs(slope.mean - (1 - np.exp(-2))) < 4 * slope.stderr
+
+
+def test_estimates_print_their_numbers():
+    model = crn.parse("<=> X [6, 2]")
+    found = crn.expectation(lambda s: s["X"][0], model, [9.0], crn.SSA(), key=jax.random.key(0))
+    assert str(found) == f"{found.mean:.7g} ± {found.stderr:.2g}"
+    assert str(crn.linear_noise(model, volume=10)).split()[-2:] == ["3.0", "0.3"]
