@@ -19,7 +19,7 @@ _DASHES = ("-", "--")
 MAX_LABELLED = len(COLOURS) * len(_DASHES)
 
 
-class _Shown(Figure):
+class NotebookFigure(Figure):
     """A figure that shows itself in a notebook, whether or not pyplot has been set up."""
 
     def _repr_png_(self) -> bytes:
@@ -30,7 +30,7 @@ class _Shown(Figure):
 
 def panels(columns: int = 1, rows: int = 1, title: str | None = None) -> tuple[Figure, list[Axes]]:
     """A figure and its axes, row by row. pyplot's global state is not involved."""
-    figure = _Shown(figsize=(2.4 + 4 * columns, 0.4 + 3.2 * rows), layout="constrained")
+    figure = NotebookFigure(figsize=(2.4 + 4 * columns, 0.4 + 3.2 * rows), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for each in axes:
         each.set_prop_cycle(color=COLOURS)

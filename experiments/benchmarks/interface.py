@@ -264,7 +264,7 @@ def commands() -> Iterator[Job]:
     def run(line: str) -> None:
         cache = {"XDG_CACHE_HOME": str(Path.cwd() / "cache")}  # which starts empty
         command = [sys.executable, "-m", "crnjax", *line.split()]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | cache)
+        subprocess.run(command, check=True, capture_output=True, env=os.environ | cache)
 
     def weights(count: int) -> str:
         return "perceptron --variance 0.1 --weights " + ",".join([str(1.4 / count)] * count)

@@ -68,6 +68,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 def duration(seconds: float) -> str:
     if not np.isfinite(seconds):
         return "n/a"
+    seconds = float(f"{seconds:.3g}")  # before the unit is chosen, or 0.9997 s would be 1e+03 ms
     unit, size = next(
         (u, s) for u, s in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= s or s == 1e-6
     )
