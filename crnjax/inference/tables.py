@@ -92,16 +92,14 @@ def fit_table(
 
 def _refuse_unused_counts(frame: "pandas.DataFrame", named: list[str]) -> None:
     """A column is taken for counts by its name, or as numbers beside one row for each cell."""
-    unused = frame.columns.drop(named)
-    numeric = [x for x in unused if frame[x].astype(str).str.fullmatch(r"\d[\d., %]*").all()]
-    for name in unused:
+    for name in frame.columns.drop(named):
         others = frame.drop(columns=name)
         if name.lower() in _COUNT_NAMES:
             suspect = not others.duplicated().any()
         else:
-            suspect = name in numeric and (
-                (others.shape[1] > 1 and _lists_cells(others))
-                or (bool(named) and _lists_cells(frame.drop(columns=numeric)))
+            suspect = frame[name].astype(str).str.fullmatch(r"\d[\d., %]*").all() and (
+                (others.shape[1] > 1 and _lists_cells(others, sparse=False))
+                or (bool(named) and _lists_cells(frame.loc[:, named], sparse=True))
             )
         if suspect:
             raise InputError(
@@ -109,12 +107,16 @@ def _refuse_unused_counts(frame: "pandas.DataFrame", named: list[str]) -> None:
             )
 
 
-def _lists_cells(frame: "pandas.DataFrame") -> bool:
-    """Whether no row repeats, although among as many records some would."""
+def _lists_cells(frame: "pandas.DataFrame", sparse: bool) -> bool:
+    """Whether no row repeats, although they fill most cells.
+
+    A `sparse` table need only have so many rows that among records some would repeat. That test
+    is not for columns that may hold an identifier, which keeps any records apart.
+    """
     if frame.duplicated().any():
         return False
     cells = math.prod(len(coded(column)[0]) for _, column in frame.items())
-    return 2 * len(frame) >= cells or len(frame) ** 2 >= 10 * cells
+    return 2 * len(frame) > cells or (sparse and len(frame) ** 2 >= 10 * cells)
 
 
 def _refuse_totals(frame: "pandas.DataFrame", counts: np.ndarray) -> None:

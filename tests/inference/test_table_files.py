@@ -43,6 +43,13 @@ def test_marks_that_are_levels_and_marks_that_are_missing(fit):
     assert found.levels == {"A": ["+", "++", "-"], "B": ["-", "x"]} and found.records == 6
 
 
+@pytest.mark.parametrize("visits", [1, 2])
+@pytest.mark.parametrize("model", ["A", "A + B"])
+def test_records_with_identifiers_are_not_a_list_of_cells(fit, visits, model):
+    rows = (f"p{i // visits},{i % visits},{i % 3 % 2},{i % 5 % 2},{20 + i % 7}" for i in range(200))
+    assert fit("Person,Visit,A,B,Age\n" + "\n".join(rows), model).records == 200
+
+
 def test_nothing_follows_from_an_impossible_level(fit):
     found = fit("A,B,n\nx,u,10\nx,v,30\ny,u,0\ny,v,0\n", "A*B", count="n")
     chances = found.margin("B", given="A")["probability"]
